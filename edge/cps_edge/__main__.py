@@ -1,0 +1,3 @@
+from cps_edge.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""The `cps-edge` command, one module a subcommand."""

@@ -1,0 +1,42 @@
+"""Running a subcommand. Its module has `add_arguments(parser)` and `run(args)`, and loads only when chosen."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+
+from cps_edge import __version__
+from cps_edge.errors import UserError
+
+
+def dispatch(program: str, package: str, commands: Mapping[str, str], argv: Sequence[str] | None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog=program)
+    parser.add_argument("--version", action="version", version=f"{program} {__version__}")
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    logging.basicConfig(format="%(message)s")
+    for name in ("cps_edge", "cps_export", "cps_train"):
+        logging.getLogger(name).setLevel(logging.INFO)
+    try:
+        for name, summary in commands.items():
+            subparser = subparsers.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+            if words[:1] == [name]:
+                module = import_module(f"{package}.{name.replace('-', '_')}")
+                module.add_arguments(subparser)
+                subparser.set_defaults(run=module.run)
+        args = parser.parse_args(words or ["--help"])
+        return args.run(args) or 0
+    except UserError as error:
+        message = str(error)
+    except BrokenPipeError:
+        # The reader left, as `head` does. Python would complain again when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except KeyboardInterrupt:
+        return 130
+    print(f"{program}: {message}", file=sys.stderr)
+    return 1

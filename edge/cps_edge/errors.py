@@ -1,0 +1,15 @@
+"""The two kinds of failure that are not bugs."""
+
+
+class UserError(Exception):
+    """A mistake that the user can mend. The message says what is wrong and what to do about it."""
+
+
+class BadInput(Exception):
+    """A message or record that cannot be scored. It becomes a rejection and never stops the gateway."""
+
+
+def excerpt(value: object, limit: int = 60) -> str:
+    """Quote untrusted input briefly enough for a message."""
+    text = repr(value)
+    return text if len(text) <= limit else text[:limit] + "..."

@@ -1,0 +1,1 @@
+"""The model file: its manifest, its inference session and its self-test."""

@@ -1,0 +1,1 @@
+"""From payload to record to feature row, with no I/O."""

@@ -1,0 +1,44 @@
+"""Times as plants write them, and as verdicts do."""
+
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from cps_edge.errors import BadInput, excerpt
+
+# Epoch seconds reach this in the year 5138, so larger numbers are in a finer unit.
+_LATEST = 1e11
+
+
+def parse_time(value: object) -> float:
+    """Epoch seconds from ISO 8601 (UTC if it has no zone) or an epoch in s, ms, µs or ns."""
+    if isinstance(value, str):
+        value = _from_text(value.strip())
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        for per_second in (1, 10**3, 10**6, 10**9):
+            if 0 <= value < _LATEST * per_second:
+                return value / per_second
+    raise BadInput(f"the time {excerpt(value)} is neither an epoch nor ISO 8601, from 1970 on")
+
+
+def _from_text(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        pass
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return text
+    seconds = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return seconds if 0 <= seconds < _LATEST else text
+
+
+def format_time(seconds: float) -> str:
+    """ISO 8601 in UTC, to the millisecond."""
+    whole, milliseconds = divmod(round(seconds * 1000), 1000)
+    return f"{_format_second(whole)}.{milliseconds:03d}Z"
+
+
+@lru_cache(maxsize=16)
+def _format_second(second: int) -> str:
+    return datetime.fromtimestamp(second, UTC).isoformat()[:19]

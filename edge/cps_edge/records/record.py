@@ -1,0 +1,36 @@
+"""What moves along the record path."""
+
+from typing import Any
+
+from msgspec import Struct
+
+
+class Message(Struct, gc=False):
+    topic: str
+    payload: bytes
+    arrived: float
+    """Epoch seconds."""
+    retained: bool = False
+
+
+class Record(Struct, gc=False):
+    """One row of a source's values, by field name."""
+
+    key: str
+    source: str
+    time: float
+    """Epoch seconds."""
+    values: dict[str, Any]
+    ref: str | int | float | None = None
+    stream: str = ""
+    """Records with the same stream share context."""
+
+
+class Rejection(Struct, omit_defaults=True, gc=False, kw_only=True):
+    """Input that got no verdict, and why."""
+
+    key: str
+    ref: str | int | float | None = None
+    source: str
+    time: str
+    error: str

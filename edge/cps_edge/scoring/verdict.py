@@ -1,0 +1,27 @@
+"""What the gateway says about a record."""
+
+from msgspec import Struct
+
+
+class Reason(Struct, gc=False):
+    field: str
+    value: float | str | None
+    normal: tuple[float | str, ...]
+    """The lowest and highest value of normal history, or a text field's usual words."""
+
+
+class Verdict(Struct, omit_defaults=True, gc=False, kw_only=True):
+    key: str
+    ref: str | int | float | None = None
+    source: str
+    time: str
+    label: str
+    attack: bool
+    confidence: float
+    model: str
+    closest: str | None = None
+    fault: bool = False
+    family: str | None = None
+    location: str | None = None
+    reasons: tuple[Reason, ...] = ()
+    muted: bool = False

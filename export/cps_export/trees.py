@@ -1,0 +1,84 @@
+"""LightGBM's trees as one ONNX TreeEnsemble node.
+
+The stock converter narrows thresholds to float32, which sends rows that lie on a threshold down the wrong
+branch. This node keeps them in float64, so it is exact, and it takes under half the room.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import lightgbm
+import numpy as np
+from onnx import numpy_helper
+
+from cps_edge.errors import UserError
+from cps_export.graph import ML_DOMAIN, Graph
+from cps_export.stage import Stage
+
+BYTES_PER_LEAF = 36
+"""An upper estimate, for planning a model's size."""
+
+# LightGBM reads anything this close to zero as zero.
+_ZERO = float(np.float32(1e-35))
+
+
+class Trees(Stage):
+    """A booster's raw scores, one column a class. A two-class booster gives 0 and its score, ready for softmax."""
+
+    def __init__(self, booster: lightgbm.Booster) -> None:
+        model = booster.dump_model()
+        per_round = model["num_tree_per_iteration"]
+        self._classes = max(per_round, 2)
+        self._lists: defaultdict[str, list[int]] = defaultdict(list)
+        self._splits: list[float] = []
+        self._weights: list[float] = []
+        for index, tree in enumerate(model["tree_info"]):
+            root = tree["tree_structure"]
+            if "leaf_value" in root:
+                root = _stump(root)
+            self._lists["tree_roots"].append(self._add(root, index % per_round if per_round > 1 else 1))
+
+    def _add(self, node: dict[str, Any], target: int) -> int:
+        """Append a node and all below it. Returns its index among the leaves or among the splits."""
+        lists = self._lists
+        if "leaf_value" in node:
+            self._weights.append(node["leaf_value"])
+            lists["leaf_targetids"].append(target)
+            return len(self._weights) - 1
+        if node["decision_type"] != "<=" or node["missing_type"] == "Zero":
+            raise UserError("LightGBM's categorical_feature and zero_as_missing cannot be exported")
+        for side, child in (("true", node["left_child"]), ("false", node["right_child"])):
+            node[side] = self._add(child, target)
+        for side, child in (("true", node["left_child"]), ("false", node["right_child"])):
+            lists[f"nodes_{side}nodeids"].append(node[side])
+            lists[f"nodes_{side}leafs"].append(int("leaf_value" in child))
+        threshold = node["threshold"]
+        # Where training saw no missing value, LightGBM sends one the way of zero.
+        missing_left = node["default_left"] if node["missing_type"] == "NaN" else threshold >= 0
+        lists["nodes_missing_value_tracks_true"].append(int(missing_left))
+        lists["nodes_featureids"].append(node["split_feature"])
+        self._splits.append(float(np.nextafter(-_ZERO, -1)) if threshold == -_ZERO else threshold)
+        return len(self._splits) - 1
+
+    def emit(self, graph: Graph, x: str) -> str:
+        graph.require(ML_DOMAIN, 5)
+        return graph.add(
+            "TreeEnsemble",
+            x,
+            domain=ML_DOMAIN,
+            n_targets=self._classes,
+            nodes_modes=numpy_helper.from_array(np.zeros(len(self._splits), dtype=np.uint8)),
+            nodes_splits=numpy_helper.from_array(np.array(self._splits, dtype=np.float64)),
+            leaf_weights=numpy_helper.from_array(np.array(self._weights, dtype=np.float64)),
+            **self._lists,
+        )
+
+    def thresholds(self) -> Iterable[tuple[int, float]]:
+        return zip(self._lists["nodes_featureids"], self._splits, strict=True)
+
+
+def _stump(leaf: dict[str, Any]) -> dict[str, Any]:
+    """A tree of one leaf as a split that changes nothing, since every ONNX tree starts with one."""
+    split = {"decision_type": "<=", "missing_type": "None", "split_feature": 0, "threshold": 0.0}
+    return split | {"left_child": leaf, "right_child": leaf}

@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+import cps_train  # noqa: F401  Turns telemetry off before any test imports onnxruntime.
+
+pytest_plugins = ["tests.brokers", "tests.plant"]
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of public data sets that docs/development.md describes."""
+    folder = os.environ.get("CPS_DATA")
+    if not folder:
+        pytest.skip("CPS_DATA does not name the folder of public data sets")
+    return Path(folder)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("CPS_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"CPS_NO_SKIPS is set, and this test would skip: {report.longrepr[2]}"
+    return report

@@ -1,0 +1,1 @@
+"""A small simulated tank and a model of it."""

@@ -1,0 +1,8 @@
+"""The desktop: a plant's history in, one model file out."""
+
+import os
+
+import cps_edge  # noqa: F401  Turns telemetry off before any converter imports onnxruntime.
+
+# LightGBM's threads spin while they wait, which slows a fit manyfold on a machine with other work.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")

@@ -1,0 +1,3 @@
+from cps_train.cli.main import main
+
+raise SystemExit(main())

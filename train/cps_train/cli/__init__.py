@@ -1,0 +1,1 @@
+"""The `cps-train` command, one module a subcommand."""

@@ -1,0 +1,33 @@
+"""The entry point of `cps-train`."""
+
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from cps_edge.cli.dispatch import dispatch
+
+COMMANDS = {
+    "inspect": "Show what `fit` will do with each column, and why.",
+    "fit": "Train a detector on a plant's history.",
+    "export": "Check a run's model and write it as one ONNX file.",
+    "evaluate": "Score a model on a labelled file.",
+    "update": "Teach a run new recordings and reviewed incidents.",
+    "package": "Build an offline Debian package for a gateway.",
+    "flash": "Put a package into a copy of a Raspberry Pi OS image.",
+    "compare": "Compare recipes and baselines on one split.",
+    "reproduce": "Reproduce a paper's tables.",
+    "safety-index": "Rate each link and control loop of a plant by a model's test figures.",
+    "demo": "Train on a simulated pipeline and watch attacks being caught.",
+}
+_TRAINING_LIBRARIES = ("imblearn", "lightgbm", "onnx", "pandas", "rich", "skl2onnx", "sklearn")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if not all(map(find_spec, _TRAINING_LIBRARIES)):
+        print(
+            "cps-train: only the gateway is installed. For training, install the `train` extra: "
+            'in the project\'s folder, run  pip install ".[train]"',
+            file=sys.stderr,
+        )
+        return 1
+    return dispatch("cps-train", "cps_train.cli", COMMANDS, argv)

@@ -1,0 +1,1 @@
+"""A simulated pipeline under attack, from training to alerts."""

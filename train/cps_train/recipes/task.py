@@ -1,0 +1,58 @@
+"""What a recipe is given, and what it returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Struct
+
+from cps_edge.arrays import Floats
+from cps_edge.model.manifest import Check, ContextPlan, Decision, Field
+from cps_train.data.rows import Rows
+from cps_train.evaluation.charts import Chart
+
+
+class Budget(Struct, frozen=True):
+    max_size: int = 1_000_000
+    """Bytes of the model file."""
+    false_alarms: float = 0.01
+    """The share of normal records that may be flagged."""
+    false_alerts_per_day: float = 1.0
+
+
+@dataclass(frozen=True)
+class Task:
+    rows: Rows
+    """The training rows. A recipe makes every choice inside them."""
+    fields: tuple[Field, ...]
+    seed: int = 0
+    budget: Budget = field(default_factory=Budget)
+    costs: Floats | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The user's overrides for this recipe, from the config."""
+    progress: Callable[[str], None] = lambda _: None
+    """Takes a few words on what is being done now."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    """The graph's outputs for training rows, from estimators that were fitted without them."""
+
+    rows: Rows
+    features: Floats
+    outputs: dict[str, Floats]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    classifier: Any
+    """An exportable estimator, fitted on the feature matrix and the rows' integer labels."""
+    notes: tuple[str, ...] = ()
+    """What the recipe chose, one sentence each."""
+    charts: tuple[Chart, ...] = ()
+    normal: Any = None
+    """An exportable transformer with a column for each of `checks`."""
+    checks: tuple[Check, ...] = ()
+    context: ContextPlan | None = None
+    decision: Decision = field(default_factory=Decision)
+    validation: Validation | None = None
