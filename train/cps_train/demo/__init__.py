@@ -1,1 +1,1 @@
-"""A simulated pipeline under attack, from training to alerts."""
+"""A simulated gas pipeline, and the parts of `cps-train demo` that run a detector on it."""

@@ -1,0 +1,15 @@
+"""The `[alerts]` table of the gateway's config."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+
+class AlertSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    shadow: bool = False
+    """Mark every alert as a trial."""
+    silent_after: Annotated[float, Meta(gt=0)] | None = None
+    """Seconds without input before a source counts as silent. By default its own pace decides."""
+    evidence: str | None = None
+    """A folder in which to keep the records around each incident."""
+    evidence_megabytes: Annotated[float, Meta(gt=0, le=100_000)] = 50
