@@ -48,19 +48,22 @@ class Class(Part, frozen=True):
     """Its id in ATT&CK for ICS."""
 
 
-ContextKind = Literal["gap", "last", "change", "rate", "mean", "deviation", "since_change", "since_seen"]
+ContextKind = Literal["last", "change", "rate", "mean", "deviation", "since_change", "since_seen"]
 
 
 class ContextFeature(Part, frozen=True):
     """A column computed from a stream's past. `cps_edge.records.context` defines the kinds."""
 
     kind: ContextKind
-    field: Index | None = None
+    field: Index
+    """A position in `Manifest.watched`."""
     span: Count = 1
     typical: float | None = None
 
 
 class ContextPlan(Part, frozen=True):
+    gap: Field
+    """The seconds since the stream's previous record, which is treated as one more field."""
     features: tuple[ContextFeature, ...]
     max_gap: Seconds
     """A longer jump in a stream's time, either way, starts its context afresh."""
@@ -73,7 +76,7 @@ class Check(Part, frozen=True):
 
     kind: str
     fields: Annotated[tuple[Index, ...], Meta(min_length=1)]
-    """The field that is checked, then those it is predicted from."""
+    """Positions in `Manifest.watched`: the field that is checked, then those it is predicted from."""
 
 
 class Decision(Part, frozen=True):
@@ -94,7 +97,7 @@ class AlertRule(Part, frozen=True):
     quiet: Count = 30
     """So many records without a flag close the incident."""
     certain: float = 0.99
-    """One command injection at this confidence opens an incident by itself."""
+    """One record of a trained attack class opens an incident by itself at this confidence."""
 
 
 class SelfTest(Part, frozen=True):
@@ -133,23 +136,26 @@ class Manifest(Part, frozen=True, kw_only=True):
     selftest: SelfTest = msgspec.field(default_factory=SelfTest)
 
     @property
+    def watched(self) -> tuple[Field, ...]:
+        """What a verdict can blame: the fields and, with context, the gap between records."""
+        return (*self.fields, self.context.gap) if self.context else self.fields
+
+    @property
     def context_features(self) -> tuple[ContextFeature, ...]:
         return self.context.features if self.context else ()
 
     @property
     def width(self) -> int:
-        """Columns of the graph's input: the fields, then the context features."""
-        return len(self.fields) + len(self.context_features)
+        """Columns of the graph's input: the watched fields, then the context features."""
+        return len(self.watched) + len(self.context_features)
 
     def __post_init__(self) -> None:
         kinds = [each.kind for each in self.classes]
         if kinds[0] != "normal" or "normal" in kinds[1:]:
             raise ValueError("the first class, and no other, must be the normal one")
-        if any((feature.field is None) != (feature.kind == "gap") for feature in self.context_features):
-            raise ValueError("every context feature but the gap needs a field")
         used = [index for check in self.checks for index in check.fields]
-        used += [feature.field or 0 for feature in self.context_features]
-        if max(used, default=0) >= len(self.fields):
+        used += [feature.field for feature in self.context_features]
+        if max(used, default=0) >= len(self.watched):
             raise ValueError("a check or context feature refers to a field that does not exist")
         costs = self.decision.costs
         if costs is not None and {len(costs), *map(len, costs)} != {len(kinds)}:

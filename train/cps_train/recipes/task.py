@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from cps_edge.arrays import Floats
-from cps_edge.model.manifest import Check, ContextPlan, Decision, Field
+from cps_edge.model.manifest import AlertRule, Check, ContextPlan, Decision, Field
 from cps_train.data.rows import Rows
 from cps_train.evaluation.charts import Chart
 
@@ -35,15 +35,6 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Validation:
-    """The graph's outputs for training rows, from estimators that were fitted without them."""
-
-    rows: Rows
-    features: Floats
-    outputs: dict[str, Floats]
-
-
-@dataclass(frozen=True)
 class Fitted:
     classifier: Any
     """An exportable estimator, fitted on the feature matrix and the rows' integer labels."""
@@ -55,4 +46,4 @@ class Fitted:
     checks: tuple[Check, ...] = ()
     context: ContextPlan | None = None
     decision: Decision = field(default_factory=Decision)
-    validation: Validation | None = None
+    alerts: AlertRule = field(default_factory=AlertRule)

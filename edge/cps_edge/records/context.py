@@ -1,0 +1,97 @@
+"""Adding each stream's past to its rows. Training and the gateway both use this code."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from math import nan
+
+import numpy as np
+
+from cps_edge.arrays import Floats, Indices
+from cps_edge.model.manifest import ContextPlan, Field
+from cps_edge.records.features import KINDS, Feature
+
+MAX_STREAMS = 10_000
+_IDLE_RECORDS = 1_000_000
+_SLICE = 4096
+
+
+class _Stream:
+    __slots__ = ("count", "features", "last_use", "time")
+
+    def __init__(self, features: list[Feature], time: float) -> None:
+        self.features, self.time = features, time
+        self.count = self.last_use = 0
+
+
+class Context:
+    """A row gets its whole context or none. The model is trained for both, so a start is no anomaly."""
+
+    def __init__(self, plan: ContextPlan, fields: Sequence[Field]) -> None:
+        self._plan = plan
+        self._watched = (*fields, plan.gap)
+        self._columns = [feature.field for feature in plan.features]
+        self._blank = [nan] * (1 + len(plan.features))
+        self._warming: dict[Hashable, _Stream] = {}
+        self._established: dict[Hashable, _Stream] = {}
+        self._records = self._last_sweep = 0
+        self._events: Counter[str] = Counter()
+
+    def extend(self, name: Hashable, time: float, row: list[float]) -> list[float]:
+        """The row, followed by the gap since the stream's last record and the plan's features."""
+        self._records += 1
+        stream = self._established.get(name) or self._warming.get(name) or self._admit(name, time)
+        if stream is None:
+            self._events["records_without_context"] += 1
+            return row + self._blank
+        if abs(time - stream.time) > self._plan.max_gap:
+            self._events["context_restarts"] += 1
+            stream.features, stream.time, stream.count = self._features(), time, 0
+        # A record that comes slightly out of order counts as simultaneous.
+        time = max(time, stream.time)
+        values = [*row, time - stream.time if stream.count else nan]
+        values += [
+            feature.step(values[column], time)
+            for feature, column in zip(stream.features, self._columns, strict=True)
+        ]
+        stream.time, stream.last_use = time, self._records
+        stream.count += 1
+        if stream.count > self._plan.warmup:
+            return values
+        if stream.count == self._plan.warmup and name in self._warming:
+            self._established[name] = self._warming.pop(name)
+        self._events["records_without_context"] += 1
+        return row + self._blank
+
+    def extend_all(self, streams: Indices, times: Floats, rows: Floats) -> Floats:
+        features = np.empty((len(rows), rows.shape[1] + len(self._blank)))
+        for start in range(0, len(rows), _SLICE):
+            part = slice(start, start + _SLICE)
+            features[part] = list(
+                map(self.extend, streams[part].tolist(), times[part].tolist(), rows[part].tolist())
+            )
+        return features
+
+    def counters(self) -> dict[str, int]:
+        return {
+            "streams": len(self._established) + len(self._warming),
+            "context_restarts": self._events["context_restarts"],
+            "records_without_context": self._events["records_without_context"],
+        }
+
+    def _features(self) -> list[Feature]:
+        return [KINDS[each.kind](each, self._watched[each.field]) for each in self._plan.features]
+
+    def _admit(self, name: Hashable, time: float) -> _Stream | None:
+        """Start a stream. Newcomers displace only each other, so invented sources cannot evict real ones."""
+        if len(self._established) >= MAX_STREAMS and self._records - self._last_sweep > _IDLE_RECORDS:
+            self._last_sweep = self._records
+            recent = self._records - _IDLE_RECORDS
+            self._established = {
+                key: each for key, each in self._established.items() if each.last_use > recent
+            }
+        if len(self._established) + len(self._warming) >= MAX_STREAMS:
+            if not self._warming:
+                return None
+            del self._warming[next(iter(self._warming))]
+        stream = self._warming[name] = _Stream(self._features(), time)
+        return stream

@@ -1,0 +1,52 @@
+"""Judging feature rows. The gateway and every figure that training reports go through here."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from cps_edge.arrays import Floats
+from cps_edge.model.manifest import UNKNOWN
+from cps_edge.model.session import DEVIATIONS, PROBABILITIES, Model
+from cps_edge.scoring.blame import Blame
+from cps_edge.scoring.decide import Decider, Decisions
+
+
+@dataclass
+class Judgement:
+    decisions: Decisions
+    outputs: dict[str, Floats]
+    fields: list[tuple[int, ...]]
+    """For each row, the responsible fields as positions in `Manifest.watched`, the strongest first."""
+
+
+class Detector:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._decider = Decider(model.manifest)
+        self._blame = Blame(model)
+        self.labels = [*(each.name for each in model.manifest.classes), UNKNOWN]
+
+    def judge(self, features: Floats, *, ignoring: Collection[int] = (), explain: bool = True) -> Judgement:
+        """Judge rows, as if the fields in `ignoring` were beyond suspicion."""
+        outputs = self._model.run(features)
+        if ignoring:
+            features = self._blame.calmed(features, ignoring)
+            outputs[PROBABILITIES] = self._model.run(features)[PROBABILITIES]
+            for index, check in enumerate(self._model.manifest.checks):
+                if any(field in ignoring for field in check.fields):
+                    outputs[DEVIATIONS][:, index] = 0
+        judgement = Judgement(self._decider.decide(features, outputs), outputs, [()] * len(features))
+        if explain and judgement.decisions.labels.any():
+            self._explain(features, judgement)
+        return judgement
+
+    def _explain(self, features: Floats, judgement: Judgement) -> None:
+        labels, outputs = judgement.decisions.labels, judgement.outputs
+        unknown = labels == self._decider.unknown
+        for row in np.flatnonzero(unknown).tolist():
+            judgement.fields[row] = self._blame.of_checks(outputs[DEVIATIONS][row])
+        rows = np.flatnonzero((labels > 0) & ~unknown)
+        blamed = self._blame.of_classes(features[rows], outputs[PROBABILITIES][rows], labels[rows])
+        for row, fields in zip(rows.tolist(), blamed, strict=True):
+            judgement.fields[row] = fields

@@ -1,0 +1,36 @@
+"""Detections that the operator expects for a while, as during maintenance."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from cps_edge.errors import UserError
+from cps_edge.model.manifest import UNKNOWN, Manifest
+
+
+class Mute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A mute covers what matches all of the parts that it gives."""
+
+    source: str | None = None
+    label: str | None = None
+    field: str | None = None
+    until: Annotated[datetime, Meta(tz=True)]
+
+    def __post_init__(self) -> None:
+        if self.source is None and self.label is None and self.field is None:
+            raise ValueError("a mute needs a source, a label or a field")
+
+    def in_force(self, now: float) -> bool:
+        """`now` is the gateway's time. A record's own could be forged to fall inside an old mute."""
+        return now < self.until.timestamp()
+
+    def covers(self, source: str, label: str) -> bool:
+        return self.source in (None, source) and self.label in (None, label)
+
+    def check_against(self, manifest: Manifest) -> None:
+        labels = [*(each.name for each in manifest.classes[1:]), UNKNOWN]
+        fields = [field.name for field in manifest.watched]
+        for part, name, known in (("label", self.label, labels), ("field", self.field, fields)):
+            if name is not None and name not in known:
+                raise UserError(f"a mute names the {part} {name!r}; the model has {', '.join(known)}")
