@@ -1,0 +1,76 @@
+"""The gateway's one TOML config. docs/gateway.md describes each key."""
+
+import socket
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, field
+
+from cps_edge.alerts.settings import AlertSettings
+from cps_edge.errors import UserError
+from cps_edge.mqtt.settings import BrokerSettings
+from cps_edge.mqtt.topics import PREFIX, check_filter, check_name
+from cps_edge.records.settings import InputSettings
+from cps_edge.scoring.mutes import Mute
+
+VERSION = 1
+_PATH_KEYS = ("model", "state_dir", "password_file", "ca_file", "cert_file", "key_file", "evidence")
+
+
+class Config(BrokerSettings, frozen=True, kw_only=True):
+    version: Annotated[int, Meta(ge=1)] = VERSION
+    id: str = field(default_factory=socket.gethostname)
+    model: str = "model.onnx"
+    topics: Annotated[tuple[str, ...], Meta(max_length=256)] = ()
+    prefix: str = PREFIX
+    verdicts: Literal["all", "attacks"] = "all"
+    status_seconds: Annotated[float, Meta(ge=0.1)] = 5
+    keep_session: bool = True
+    state_dir: str | None = None
+    input: InputSettings = field(default_factory=InputSettings)
+    alerts: AlertSettings = field(default_factory=AlertSettings)
+    mute: tuple[Mute, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_name("id", self.id)
+        check_name("prefix", self.prefix)
+        for each in self.topics:
+            check_filter(each)
+
+    @property
+    def filters(self) -> tuple[str, ...]:
+        return self.topics or self.input.default_topics
+
+
+def load_config(path: Path | None, overrides: dict[str, Any] | None = None) -> Config:
+    """The file's settings, if there is a file, with `overrides` on top. Those nest as the file does."""
+    table = _read(path) if path else {}
+    for key, value in (overrides or {}).items():
+        nested = isinstance(value, dict) and isinstance(table.get(key), dict)
+        table[key] = table[key] | value if nested else value
+    try:
+        return msgspec.convert(table, Config)
+    except msgspec.ValidationError as error:
+        problem = str(error).replace("Object contains unknown field", "there is no key").replace("`$.", "`")
+        raise UserError(f"{path}: {problem}" if path else problem) from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise UserError(f"cannot read the config {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is not valid TOML: {error}") from None
+    version = table.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise UserError(
+            f"{path} is config version {version}, and this release reads up to {VERSION}; upgrade cps-detect"
+        )
+    for part in (table, table.get("alerts")):
+        if isinstance(part, dict):
+            paths = {key: part[key] for key in _PATH_KEYS if isinstance(part.get(key), str)}
+            part.update({key: str(path.parent / value) for key, value in paths.items()})
+    return table

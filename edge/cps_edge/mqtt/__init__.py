@@ -1,0 +1,1 @@
+"""Connection and delivery. No other package imports paho."""

@@ -1,0 +1,107 @@
+"""Which topics the gateway listens to, and which it writes."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import combinations, zip_longest
+from urllib.parse import quote
+
+from cps_edge.errors import UserError
+
+PREFIX = "cps"
+BENCH_PREFIX = "cps-bench"
+
+_FILTER = re.compile(r"(([^/+#]*|\+)/)*([^/+#]*|\+|#)")
+_OUTPUT = "[^/]+/(verdicts/.*|alerts|errors|status|incidents)"
+_LONGEST_SOURCE = 512
+_MOST_LEVELS = 32
+
+
+def check_filter(topic_filter: str) -> None:
+    if topic_filter.startswith(("$share/", "$queue/")):
+        raise UserError(
+            f"{topic_filter} is a shared subscription, which would scatter each source's context, "
+            "held values and incidents over several gateways; give each gateway its own topics instead"
+        )
+    if not (0 < len(topic_filter) <= 1024 and topic_filter.isprintable() and _FILTER.fullmatch(topic_filter)):
+        raise UserError(
+            f"{topic_filter!r} is not a topic filter: + stands for one whole level, # for the rest"
+        )
+
+
+def check_name(key: str, name: str) -> None:
+    """For the id and the prefix, which become part of every topic."""
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise UserError(f"the {key} {name!r} must be up to 64 letters, digits, dots, dashes or underscores")
+
+
+def without_overlap(filters: Sequence[str]) -> list[str]:
+    """Filters that cover the same topics, and perhaps more, and of which no two match one topic.
+
+    Under MQTT 5 a broker delivers a message once for each filter that it matches.
+    """
+    filters = list(dict.fromkeys(filters))
+    for first, second in combinations(filters, 2):
+        if both := _cover_if_overlapping(first, second):
+            return without_overlap([both, *(each for each in filters if each not in (first, second))])
+    return filters
+
+
+def _cover_if_overlapping(first: str, second: str) -> str | None:
+    if first.startswith("$") != second.startswith("$"):
+        return None
+    levels = []
+    for one, other in zip_longest(first.split("/"), second.split("/")):
+        if "#" in (one, other):
+            return "/".join([*levels, "#"])
+        if one is None or other is None or (one != other and "+" not in (one, other)):
+            return None
+        levels.append(one if one == other else "+")
+    return "/".join(levels)
+
+
+def _pattern(topic_filter: str) -> str:
+    pattern = re.escape(topic_filter).replace(r"\+", "[^/]*").replace(r"/\#", "(/.*)?").replace(r"\#", ".*")
+    return rf"(?!\$){pattern}" if topic_filter[0] in "+#" else pattern
+
+
+class Inputs:
+    """The topics that carry the plant's data: those that the filters match, less what gateways write."""
+
+    def __init__(self, filters: Sequence[str], prefix: str = PREFIX) -> None:
+        for each in filters:
+            check_filter(each)
+        self.filters = without_overlap(filters)
+        ours = [f"({PREFIX}|{re.escape(prefix)})/{_OUTPUT}$"]
+        if prefix != BENCH_PREFIX:
+            ours.append(f"{BENCH_PREFIX}/")
+        wanted = "|".join(map(_pattern, filters))
+        self.match = re.compile(f"(?!{'|'.join(ours)})(?:{wanted})", re.DOTALL).fullmatch
+
+
+class Outputs:
+    """The topics of one gateway."""
+
+    def __init__(self, prefix: str, name: str) -> None:
+        self._base = f"{prefix}/{name}"
+        self.alerts = f"{self._base}/alerts"
+        self.errors = f"{self._base}/errors"
+        self.status = f"{self._base}/status"
+        self.incidents = f"{self._base}/incidents"
+
+    def verdicts(self, source: str) -> str:
+        return f"{self._base}/verdicts/{_as_levels(source)}"
+
+
+@lru_cache(maxsize=1024)
+def _as_levels(source: str) -> str:
+    """A source's name can come from a payload, and a broker hangs up on a topic that it dislikes."""
+    escaped = "".join(
+        each if each.isprintable() and each not in "+#%" else quote(each, errors="surrogatepass")
+        for each in source
+    )
+    levels = ["%2E" * len(level) if level in (".", "..") else level for level in escaped.split("/")]
+    if len(escaped) > _LONGEST_SOURCE or len(levels) > _MOST_LEVELS:
+        return f"%{hashlib.sha256(escaped.encode()).hexdigest()[:16]}"
+    return "/".join(levels)

@@ -1,0 +1,141 @@
+"""The socket under paho, buffered both ways so that a batch costs two system calls.
+
+Incoming PUBLISH packets are taken out here. paho would hold one whole, up to 256 MB, and hangs up over
+properties that it cannot parse. Either message would come back with the session at every start.
+"""
+
+import io
+import socket
+import ssl
+import time
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from cps_edge.records.record import Message
+
+_LONGEST_HEAD = 2 + 65_535 + 2
+_READ_BYTES = 65_536
+_OBJECT_BYTES = 250
+_PUBLISH = 3
+_NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Delivery(Struct, gc=False):
+    message: Message
+    packet_id: int
+    """0 at QoS 0."""
+    duplicate: bool
+    size: int
+    """About what it takes in memory."""
+
+
+class Wire:
+    def __init__(
+        self,
+        connected: socket.socket,
+        has_properties: bool,
+        max_payload: int,
+        deliver: Callable[[Delivery], None],
+    ) -> None:
+        connected.setblocking(False)
+        self._socket = connected
+        self._has_properties = has_properties
+        self._deliver = deliver
+        self._max_packet = max_payload + _LONGEST_HEAD
+        # Stands in for each payload that is skipped, so that the decoders reject it for its size.
+        self._oversize = bytes(max_payload + 1)
+        self._received = b""
+        self._to_skip = 0
+        self._for_paho = io.BytesIO()
+        self.unread = 0
+        """Bytes of whole packets that paho has yet to read."""
+        self.unsent = bytearray()
+
+    def fill(self) -> None:
+        """Read once, deliver the messages that are complete, and keep other packets for paho."""
+        try:
+            # More than a TLS record, so nothing stays behind where select cannot see it.
+            chunk = self._socket.recv(_READ_BYTES)
+        except _NOT_NOW:
+            return
+        if not chunk:
+            raise ConnectionResetError
+        skipped = min(self._to_skip, len(chunk))
+        self._to_skip -= skipped
+        others = self._split(self._received + chunk[skipped:])
+        self._for_paho, self.unread = io.BytesIO(others), len(others)
+
+    def flush(self) -> None:
+        try:
+            while self.unsent:
+                del self.unsent[: self._socket.send(self.unsent)]
+        except _NOT_NOW:
+            pass
+
+    def _split(self, data: bytes) -> bytes:
+        others, start, now = [], 0, time.time()
+        while start < len(data):
+            try:
+                length, body = _read_length(data, start + 1)
+            except IndexError:
+                break
+            end, oversize = body + length, length > self._max_packet
+            if len(data) < (body + _LONGEST_HEAD if oversize else end):
+                break
+            if data[start] >> 4 == _PUBLISH:
+                self._deliver(self._decode(data, data[start], body, end, now))
+            else:
+                others.append(data[start:end])
+            start = end
+        self._received = data[start:]
+        self._to_skip += max(0, start - len(data))
+        return b"".join(others)
+
+    def _decode(self, data: bytes, flags: int, body: int, end: int, now: float) -> Delivery:
+        at = body + 2 + (data[body] << 8 | data[body + 1])
+        topic = data[body + 2 : at].decode(errors="replace")
+        packet_id = 0
+        if flags & 0b0110:
+            packet_id = data[at] << 8 | data[at + 1]
+            at += 2
+        if end - body > self._max_packet:
+            payload, end = self._oversize, at
+        else:
+            payload = data[sum(_read_length(data, at)) if self._has_properties else at : end]
+        message = Message(topic, payload, now, retained=bool(flags & 0b0001))
+        return Delivery(message, packet_id, bool(flags & 0b1000), end - body + _OBJECT_BYTES)
+
+    # What paho asks of a socket.
+
+    def recv(self, buffer_size: int) -> bytes:
+        if not self.unread:
+            raise BlockingIOError
+        data = self._for_paho.read(buffer_size)
+        self.unread -= len(data)
+        return data
+
+    def send(self, buffer: bytes | bytearray) -> int:
+        self.unsent += buffer
+        return len(buffer)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def setblocking(self, flag: bool) -> None:
+        """The socket never blocks."""
+
+    def close(self) -> None:
+        """paho calls this with its DISCONNECT still in our buffer, so the link closes the socket itself."""
+
+
+def _read_length(data: bytes, at: int) -> tuple[int, int]:
+    """MQTT's variable-length integer, and the position after it."""
+    length = 0
+    for shift in (0, 7, 14, 21):
+        byte = data[at]
+        at += 1
+        length |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return length, at
+    raise ConnectionAbortedError
