@@ -48,11 +48,13 @@ class Class(Part, frozen=True):
     """Its id in ATT&CK for ICS."""
 
 
-ContextKind = Literal["last", "change", "rate", "mean", "deviation", "since_change", "since_seen"]
+ContextKind = Literal[
+    "last", "change", "rate", "mean", "deviation", "volatility", "novelty", "since_change", "since_seen"
+]
 
 
 class ContextFeature(Part, frozen=True):
-    """A column computed from a stream's past. `cps_edge.records.context` defines the kinds."""
+    """A column computed from a stream's past. `cps_edge.records.features` defines the kinds."""
 
     kind: ContextKind
     field: Index

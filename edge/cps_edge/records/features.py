@@ -98,6 +98,23 @@ class Deviation(Mean):
         return self._result
 
 
+class Volatility(Mean):
+    """The moving average of how far the value moves from one record to the next."""
+
+    __slots__ = ("_value",)
+
+    def __init__(self, feature: ContextFeature, field: Field) -> None:
+        super().__init__(feature, field)
+        self._value = nan
+        self._lowest, self._highest = 0.0, self._highest - self._lowest
+
+    def step(self, value: float, time: float) -> float:
+        if isnan(value):
+            return self._previous
+        move, self._value = abs(value - self._value), value
+        return Mean.step(self, move, time)
+
+
 class SinceChange(Feature):
     """Seconds since the value changed, this record aside. It runs on while the field is absent."""
 
@@ -136,6 +153,21 @@ class SinceSeen(Feature):
         return self._result
 
 
+class Novelty(SinceSeen):
+    """The share of about `span` values that had not occurred lately."""
+
+    __slots__ = ("_span",)
+
+    def __init__(self, feature: ContextFeature, field: Field) -> None:
+        super().__init__(feature, field)
+        self._previous, self._span = 0.0, feature.span
+
+    def step(self, value: float, time: float) -> float:
+        if not isnan(value):
+            self._previous += ((SinceSeen.step(self, value, time) == NEVER) - self._previous) / self._span
+        return self._previous
+
+
 def plausible_range(field: Field) -> tuple[float, float]:
     """The normal range, with as much again on either side."""
     if field.low is None or field.high is None:
@@ -150,6 +182,8 @@ KINDS: dict[ContextKind, type[Feature]] = {
     "rate": Rate,
     "mean": Mean,
     "deviation": Deviation,
+    "volatility": Volatility,
+    "novelty": Novelty,
     "since_change": SinceChange,
     "since_seen": SinceSeen,
 }

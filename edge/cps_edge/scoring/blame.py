@@ -29,7 +29,7 @@ class Blame:
 
     def calmed(self, features: Floats, fields: Collection[int]) -> Floats:
         """The rows as they would be if these fields, and their past, were ordinary."""
-        return self._calm(features, self._columns[list(fields)].any(axis=0))
+        return self._calm(features, np.any(self._columns[list(fields)], axis=0, keepdims=True))
 
     def _calm(self, features: Floats, columns: Mask) -> Floats:
         return np.where(columns & ~np.isnan(features), self._typical, features)

@@ -10,6 +10,7 @@ from cps_edge.arrays import Floats
 from cps_edge.model.manifest import AlertRule, Check, ContextPlan, Decision, Field
 from cps_train.data.rows import Rows
 from cps_train.evaluation.charts import Chart
+from cps_train.evaluation.summary import Suspect
 
 
 class Budget(Struct, frozen=True):
@@ -47,3 +48,4 @@ class Fitted:
     context: ContextPlan | None = None
     decision: Decision = field(default_factory=Decision)
     alerts: AlertRule = field(default_factory=AlertRule)
+    suspects: tuple[Suspect, ...] = ()

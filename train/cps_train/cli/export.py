@@ -1,0 +1,24 @@
+"""cps-train export"""
+
+import argparse
+from pathlib import Path
+
+from cps_train.runs.folder import load_run
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", nargs="?", type=Path, default=Path("cps-run"), metavar="RUN", help="(default: cps-run)"
+    )
+    parser.add_argument("--onnx", action="store_true", help="write ONNX, which is the only format")
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("model.onnx"), metavar="FILE", help="(default: model.onnx)"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    frozen = load_run(args.folder).frozen
+    model = frozen.write(args.output)
+    checked = ", ".join(f"{len(probes.rows):,} {kind}" for kind, probes in frozen.probes.items())
+    print(f"The graph agrees with the fitted pipeline on {checked}.")
+    print(f"Wrote {args.output}: model {model.id}, {model.size / 1000:,.0f} kB.")

@@ -1,0 +1,32 @@
+"""cps-train fit"""
+
+import argparse
+from pathlib import Path
+
+from cps_train.cli.console import show_progress
+from cps_train.cli.data_options import add_data_arguments, config_from, dataset_from
+from cps_train.cli.fit_options import add_fit_arguments, settings_from
+from cps_train.cli.printing import print_run
+from cps_train.cli.workers import add_worker_arguments, workers
+from cps_train.runs.fit import Settings, fit_run
+from cps_train.runs.folder import check_destination, save_run
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_data_arguments(parser)
+    add_fit_arguments(parser)
+    add_worker_arguments(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("cps-run"), metavar="FOLDER", help="(default: cps-run)"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    check_destination(args.output)
+    settings = settings_from(args, Settings(seed=args.seed), config_from(args).recipe)
+    with show_progress() as progress, workers(args):
+        progress("reading the history")
+        result = fit_run(dataset_from(args), settings, progress)
+        progress("writing the run")
+        save_run(result, args.output)
+    print_run(result, args.output)

@@ -1,0 +1,86 @@
+"""Evaluations and runs, as the commands print them."""
+
+from datetime import timedelta
+from pathlib import Path
+
+from cps_edge.records.clock import format_time
+from cps_train.cli.console import percent, print_table
+from cps_train.evaluation.alerting import IncidentFigures
+from cps_train.evaluation.assess import Evaluation
+from cps_train.evaluation.summary import Suspect
+from cps_train.runs.fit import Run
+from cps_train.runs.folder import REPORT
+
+
+def print_run(run: Run, folder: Path) -> None:
+    summary = run.summary
+    normal, rows = next(iter(summary.training_rows.items()))
+    total = sum(summary.training_rows.values())
+    print(f"The normal class is {normal!r}: {rows / total:.1%} of {total:,} training rows.")
+    for sentence in (summary.split, *summary.findings, *summary.notes):
+        print(sentence)
+    _print_suspects(summary.suspects)
+    print(f"\n{'Held-out' if summary.scored_on == 'test' else 'Validation'} figures\n")
+    print_evaluation(summary.evaluation)
+    print(f"\nModel: {run.settings.recipe}, {summary.size / 1000:,.0f} kB. Report: {folder / REPORT}")
+    print(f"Next: cps-train export {folder} --onnx")
+
+
+def print_evaluation(evaluation: Evaluation) -> None:
+    figures = evaluation.figures
+    print_table(
+        ("class", "rows", "precision", "recall", "F1", "flagged"),
+        [
+            (each.name, f"{each.rows:,}", *map(percent, (each.precision, each.recall, each.f1, each.flagged)))
+            for each in figures.classes
+        ],
+    )
+    print(
+        f"\nAccuracy {percent(figures.accuracy)}, macro-F1 {figures.macro_f1:.3f}, on {figures.rows:,} rows"
+    )
+    if (distinct := evaluation.distinct).rows < figures.rows:
+        print(
+            f"Accuracy {percent(distinct.accuracy)}, macro-F1 {distinct.macro_f1:.3f}, on {distinct.rows:,} distinct rows"
+        )
+    if figures.false_alarms is not None:
+        print(f"False alarms: {percent(figures.false_alarms)} of normal rows")
+    if figures.missed_attacks is not None:
+        print(f"Missed: {percent(figures.missed_attacks)} of attack rows")
+    if figures.mean_cost is not None:
+        print(f"Mean cost: {figures.mean_cost:.4f}")
+    for count, meaning in (
+        (evaluation.unknown, "Called `unknown`, and scored as the closest class if there is one"),
+        (evaluation.rejected, "Rejected for a missing value, and not scored"),
+        (evaluation.unlabelled, "Not labelled, and not scored"),
+    ):
+        if count:
+            print(f"{meaning}: {count:,} rows")
+    if evaluation.incidents:
+        _print_incidents(evaluation.incidents)
+
+
+def _print_incidents(incidents: IncidentFigures) -> None:
+    if incidents.attacks:
+        delay = (
+            "" if incidents.median_delay is None else f", median delay {_duration(incidents.median_delay)}"
+        )
+        print(
+            f"Attacks that opened an alert: {incidents.found:,} of {incidents.attacks:,}{delay} "
+            f"(attack rows up to {_duration(incidents.merge_gap)} apart are one attack)"
+        )
+    print(
+        f"False alerts: {incidents.false_alerts:,} in {incidents.days:.3g} days, "
+        f"or {incidents.false_alerts_per_day:,.2f} a day. Time in alarm: {percent(incidents.time_in_alarm)}"
+    )
+
+
+def _print_suspects(suspects: tuple[Suspect, ...]) -> None:
+    if suspects:
+        print("\nThese stretches count as normal but look like attacks. If they were, fit again with:")
+    for each in suspects:
+        span = f"{format_time(each.start)}/{format_time(each.end)}"
+        print(f"  --exclude {span}    {each.rows:,} rows: {', '.join(each.fields)}")
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))
