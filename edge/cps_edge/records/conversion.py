@@ -1,0 +1,46 @@
+"""From the plant's names and units to the model's."""
+
+import math
+import struct
+from typing import Any
+
+from cps_edge.errors import BadInput, excerpt
+from cps_edge.records.encode import read_number
+from cps_edge.records.paths import alternatives
+from cps_edge.records.settings import Conversion
+
+_LAYOUTS = {"int16": ">h", "int32": ">i", "uint32": ">I", "float32": ">f"}
+
+
+def convert(values: dict[str, Any], fields: dict[str, str | Conversion]) -> dict[str, Any]:
+    """The values with each of `fields` in place of those it is made from."""
+    made: dict[str, Any] = {}
+    used: set[str] = set()
+    for field, rule in fields.items():
+        origins = (rule,) if isinstance(rule, str) else alternatives(rule.origin or field)
+        if not any(origin in values for origin in origins):
+            continue
+        used.update(origins)
+        inputs = [values.get(origin) for origin in origins]
+        try:
+            made[field] = inputs[0] if isinstance(rule, str) else _compute(rule, inputs)
+        except BadInput as error:
+            raise BadInput(f"{field}: {error}") from None
+    return {name: value for name, value in values.items() if name not in used} | made
+
+
+def _compute(rule: Conversion, inputs: list[object]) -> float | None:
+    numbers = [read_number(value) for value in inputs]
+    if any(map(math.isnan, numbers)):
+        return None
+    number = numbers[0]
+    if rule.type:
+        (number,) = struct.unpack(_LAYOUTS[rule.type], b"".join(map(_register, numbers)))
+    # 3 x 0.1 must equal the 0.3 of the history, since a tree may split exactly there.
+    return float(f"{number * rule.scale + rule.offset:.15g}")
+
+
+def _register(number: float) -> bytes:
+    if number != int(number) or not -0x8000 <= number <= 0xFFFF:
+        raise BadInput(f"{excerpt(number)} is not a 16-bit register")
+    return (int(number) & 0xFFFF).to_bytes(2)

@@ -1,0 +1,180 @@
+"""From messages to records: decode, map, join. Every message ends as records, a rejection or a count."""
+
+import math
+from collections import Counter
+
+from cps_edge.errors import BadInput
+from cps_edge.model.manifest import Manifest
+from cps_edge.records.clock import format_time, parse_time
+from cps_edge.records.conversion import convert
+from cps_edge.records.formats import DECODERS
+from cps_edge.records.formats.json import PLAIN
+from cps_edge.records.joining import Joiner
+from cps_edge.records.paths import as_name, fill, topic_pattern
+from cps_edge.records.reading import Reading, record_key
+from cps_edge.records.record import Message, Record, Rejection
+from cps_edge.records.recording import REF_KEY, TIME_KEY
+from cps_edge.records.settings import MAX_TEXT, InputSettings, Mapping
+
+_COUNTS = ("messages_held", "messages_retained", "messages_ignored", "input_rejected")
+
+
+class Intake:
+    def __init__(self, settings: InputSettings, manifest: Manifest | None) -> None:
+        self._settings = settings
+        self._decoder = DECODERS[settings.format](settings)
+        self._mode = settings.join.mode or self._decoder.join
+        self._joiner = Joiner(self._mode, settings.join.wait, settings.limits)
+        self._ignored = topic_pattern(settings.ignore)
+        self._mappings = [(topic_pattern([mapping.topic]), mapping) for mapping in settings.mapping]
+        self._counts = Counter(dict.fromkeys(_COUNTS, 0))
+        self._only_source: str | None = None
+        self.use(manifest)
+
+    def use(self, manifest: Manifest | None) -> None:
+        """Serve another model from now on. Held values are kept."""
+        fields = manifest.fields if manifest else ()
+        clocks = (manifest and manifest.time_field, TIME_KEY, "ts")
+        self._time_keys = [key for key in clocks if key and all(key != field.name for field in fields)]
+        self._source_field = manifest.source_field if manifest else None
+        self._required = frozenset(field.name for field in fields if field.required)
+        self._has_model = manifest is not None
+        self._knows_one_stream = bool(manifest and manifest.context and not manifest.source_field)
+        interval = manifest.interval if manifest and manifest.interval else 0.0
+        self._joiner.expect(fields, self._settings.join.stale or max(self._decoder.stale, 3 * interval))
+
+    def take(self, message: Message) -> list[Record | Rejection]:
+        """What a message yields, after any rows that fell due before it arrived. Never raises."""
+        now = message.arrived
+        rows = self._joiner.due(now)
+        earlier, held = len(rows), False
+        for reading in self._read(message):
+            ended = self._join(reading, now)
+            if ended is not None:
+                rows += ended
+                held = True
+        if len(rows) == earlier:
+            kind = "retained" if message.retained else "held" if held else "ignored"
+            self._counts[f"messages_{kind}"] += 1
+        return [self._finish(row, now) for row in rows]
+
+    @property
+    def deadline(self) -> float | None:
+        """When `due` next has something, in epoch seconds."""
+        return self._joiner.deadline
+
+    def due(self, now: float = math.inf) -> list[Record | Rejection]:
+        """The rows that have waited long enough by `now`; by default, every open one."""
+        return [self._finish(row, now) for row in self._joiner.due(now)]
+
+    def outgoing(self, prefix: str, now: float, final: bool = False) -> list[Message]:
+        """What to publish: births to keep, retained under `prefix`, and rebirth requests if they are on."""
+        return self._decoder.outgoing(prefix, now, final)
+
+    def recall(self, message: Message) -> None:
+        """Take back a retained message that `outgoing` gave before a restart."""
+        for reading in self._decoder.recall(message):
+            self._join(self._identify(reading, message, self._mapping(reading.sender)), message.arrived)
+
+    def counters(self) -> dict[str, int]:
+        held = {"senders": self._joiner.senders, "held_values": self._joiner.held_values}
+        return {**self._counts, **held, **self._decoder.counters()}
+
+    def _mapping(self, topic: str) -> Mapping:
+        for pattern, mapping in self._mappings:
+            if pattern.fullmatch(topic):
+                return mapping
+        return PLAIN
+
+    def _read(self, message: Message) -> list[Reading]:
+        topic, limit = message.topic, self._settings.limits.payload_bytes
+        try:
+            if len(topic) > MAX_TEXT:
+                raise BadInput(f"the topic is longer than {MAX_TEXT} characters")
+            if len(message.payload) > limit:
+                raise BadInput(f"the payload is over the limit of {limit} bytes (input.limits.payload_bytes)")
+            if self._settings.ignore and self._ignored.fullmatch(topic):
+                self._decoder.overhear(message)
+                return []
+            mapping = self._mapping(topic)
+            readings = self._decoder.decode(message, mapping)
+        except BadInput as error:
+            key = record_key(topic, message.payload[:limit].strip())
+            return [Reading(topic[:MAX_TEXT], {}, key=key, error=str(error))]
+        for position, reading in enumerate(readings):
+            self._identify(reading, message, mapping)
+            if len(readings) == 1:
+                reading.key = record_key(reading.source, message.payload.strip())
+            else:
+                content = f"{position} {reading.error}".encode() if reading.error else reading.content()
+                reading.key = record_key(reading.source, content)
+        return readings
+
+    def _identify(self, reading: Reading, message: Message, mapping: Mapping) -> Reading:
+        """Give a reading its ref, field names, source and time, or else an error."""
+        if reading.error:
+            return reading
+        values, publisher = reading.values, reading.source
+        ref = values.get(REF_KEY)
+        if type(ref) in (int, float) or (type(ref) is str and len(ref) <= MAX_TEXT):
+            reading.ref = ref
+        try:
+            if mapping.source:
+                reading.source = fill(mapping.source, message.topic, (values, *reading.labels))
+                reading.named = True
+            if mapping.fields:
+                values = reading.values = convert(values, mapping.fields)
+            if self._source_field and not mapping.source and values.get(self._source_field) is not None:
+                reading.source, reading.named = as_name(values[self._source_field]), True
+            self._read_time(reading)
+        except BadInput as error:
+            reading.error = str(error)
+        if not self._has_model:  # A recording has its own keys for these.
+            for key in (*self._time_keys, REF_KEY):
+                values.pop(key, None)
+        if self._mode != "parts":
+            reading.sender = reading.source
+        elif reading.named or reading.sender:
+            reading.sender = record_key(publisher, f"{reading.source}\0{reading.sender}".encode())
+        else:
+            reading.sender = publisher
+        reading.event &= not message.retained
+        return reading
+
+    def _read_time(self, reading: Reading) -> None:
+        if reading.time is None:
+            for key in self._time_keys:
+                if (time := reading.values.get(key)) is not None:
+                    reading.time = parse_time(time)
+                    return
+
+    def _join(self, reading: Reading, now: float) -> list[Reading] | None:
+        if not reading.error:
+            try:
+                return self._joiner.add(reading, now)
+            except BadInput as error:
+                reading.error = str(error)
+        return [reading]
+
+    def _finish(self, row: Reading, now: float) -> Record | Rejection:
+        time = now if row.time is None else row.time
+        streams = self._settings.streams
+        if self._knows_one_stream and not streams and row.source != self._only_source and not row.error:
+            self._claim_stream(row)
+        if row.error:
+            self._counts["input_rejected"] += 1
+            return Rejection(
+                key=row.key, ref=row.ref, source=row.source, time=format_time(time), error=row.error
+            )
+        return Record(row.key, row.source, time, row.values, row.ref, "" if streams == "one" else row.source)
+
+    def _claim_stream(self, row: Reading) -> None:
+        if not row.values or any(row.values.get(name) is None for name in self._required):
+            return  # It will be rejected for what it lacks, which says more.
+        if self._only_source in (None, row.sender):  # A source is renamed when a second part joins it.
+            self._only_source = row.source
+        else:
+            row.error = (
+                f"the model learned one stream of records, which now comes from {self._only_source}; add "
+                "--streams one if this is more of it, or --streams per-topic if it is another device"
+            )
