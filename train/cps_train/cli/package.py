@@ -1,0 +1,61 @@
+"""`cps-train package`: one .deb that installs on a gateway with no network."""
+
+import logging
+import tomllib
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from cps_edge.cli.broker_options import add_listening_options, config_from
+from cps_edge.errors import UserError
+from cps_edge.model.session import Model
+from cps_export.deploy.package import build_package
+from cps_export.deploy.runtime import collect_runtime
+from cps_export.deploy.settings import gather_settings
+from cps_export.deploy.target import PYTHONS, Target, debian_arch
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="the file from `cps-train export --onnx`")
+    add("--arch", default="arm64", help="the gateway's architecture: arm64 (default) or amd64")
+    add("--debian", type=int, choices=PYTHONS, default=12, help="its Debian release (default: 12)")
+    add(
+        "--wheels", type=Path, metavar="FOLDER", help="take the gateway's wheels from here, not from an index"
+    )
+    add(
+        "--id",
+        metavar="NAME",
+        help="the name of the one gateway that this is for (default: each has its own)",
+    )
+    add("-o", "--output", type=Path, metavar="FILE.deb", help="default: cps-edge_VERSION_ARCH.deb")
+    add_listening_options(parser)
+
+
+def run(args: Namespace) -> None:
+    target = Target(debian_arch(args.arch), args.debian)
+    if args.output and (args.output.suffix != ".deb" or not args.output.parent.is_dir()):
+        raise UserError(f"the output must be a .deb file in a folder that exists, and {args.output} is not")
+    config = config_from(args)
+    settings = gather_settings(config, keep_id=_names_an_id(args))
+    model = Model.load(args.model)
+    for mute in config.mute:
+        mute.check_against(model.manifest)
+
+    log.info("Fetching the libraries for Debian %d on %s", target.debian, target.arch)
+    runtime = collect_runtime(target, args.wheels)
+    log.info("Packing")
+    package = build_package(args.model.read_bytes(), settings, runtime, target)
+    output = args.output or Path(package.file_name)
+    package.save(output)
+
+    print(f"Wrote {output} ({len(package.content) / 1e6:.1f} MB): model {model.id}, broker {config.address}.")
+    if package.secret:
+        print("It holds a password or key, so only you can read it. Delete stray copies.")
+    print(f"On the gateway: sudo dpkg -i {output.name}")
+
+
+def _names_an_id(args: Namespace) -> bool:
+    """Otherwise the config's id is only this desktop's host name."""
+    return bool(args.id or (args.config and "id" in tomllib.loads(args.config.read_text("utf-8-sig"))))
