@@ -1,0 +1,48 @@
+"""Cells of text: every format is read into these, so that the same history gives the same rows."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from cps_edge.arrays import Floats, Mask
+from cps_edge.errors import excerpt
+from cps_edge.records.encode import GAP_WORDS
+
+Cells: TypeAlias = "pd.Series[str]"
+"""A column of trimmed text, empty where there is no value. Its index holds each row's file and number."""
+
+_SAMPLE = 5000
+
+
+def by_distinct(cells: Cells, read: Callable[[Cells], Floats]) -> Floats:
+    """Read each distinct cell once."""
+    codes, distinct = pd.factorize(cells)
+    return read(pd.Series(distinct, name=cells.name))[codes]
+
+
+def matches(cells: Cells, pattern: str) -> Mask:
+    return cells.str.fullmatch(pattern, case=False).to_numpy(dtype=bool)
+
+
+def gaps(cells: Cells) -> Mask:
+    return cells.str.lower().isin(GAP_WORDS).to_numpy(dtype=bool)
+
+
+def sample(cells: Cells) -> Cells:
+    """Enough of a column's values to tell what kind it is."""
+    some = (
+        cells.iloc[np.random.default_rng(0).integers(len(cells), size=_SAMPLE)]
+        if len(cells) > _SAMPLE
+        else cells
+    )
+    some = some[~gaps(some)]
+    return some if len(some) else cells[~gaps(cells)].iloc[:_SAMPLE]
+
+
+def locate(cells: Cells, which: Mask) -> str:
+    """The first of these cells, for a message."""
+    position = int(np.argmax(which))
+    file, row = cells.index[position]
+    return f"{file}, data row {row}: {excerpt(cells.iloc[position])} in column {excerpt(cells.name)}"

@@ -1,0 +1,146 @@
+"""What becomes of each column, and why."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from cps_edge.arrays import Floats, Indices
+from cps_edge.errors import UserError, excerpt
+from cps_edge.records.encode import SWITCH_WORDS
+from cps_edge.records.recording import REF_KEY
+from cps_train.data.cells import Cells, gaps, matches, sample
+from cps_train.data.clock import TimeKind, named_like_time, time_kind
+from cps_train.data.history import History
+from cps_train.data.names import find_column, natural_order, require_column, words_in
+from cps_train.data.numbers import read_numbers
+
+MOST_WORDS = 1000
+_FEW = 10
+_IDENTIFIER_WORDS = {"id", "uuid", "guid", "index", "idx", "row", "seq", "sequence", "serial", "unnamed"}
+_IDENTIFIER_ENDINGS = {"no", "nr", "number"}
+_DECORATED_NUMBER = (
+    r"[-+]?\d+([.,]\d+)?( \D{1,8}\d?|[%°].?)|[-+]?\d+[.,]\d+[^\d.,]{1,8}\d?|\([\d.,]+\)|[\d.,]+-"
+)
+
+Use = Literal["number", "text", "label", "clock", "source", "dropped"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    use: Use
+    reason: str = ""
+    asked: bool = False
+
+    @property
+    def is_field(self) -> bool:
+        return self.use in ("number", "text")
+
+
+def plan_columns(history: History) -> list[Column]:
+    """In the order of a config's `columns`, else by name, so that the order in the file changes nothing."""
+    config, table = history.config, history.table
+    listed = [found for name in config.columns if (found := find_column(name, table.columns))]
+    names = list(dict.fromkeys([*listed, *sorted(table.columns, key=natural_order)]))
+    keep, text, drop = (
+        {require_column(name, names, f"--{flag}") for name in given}
+        for flag, given in (("keep", config.keep), ("text", config.text), ("drop", config.drop))
+    )
+    settled = {name: Column(name, "dropped", "as asked", asked=True) for name in drop - keep}
+    for rule in config.classes:
+        if rule.column and (name := find_column(rule.column, names)) and name not in keep:
+            settled[name] = Column(name, "dropped", "another labelling of the same rows", asked=True)
+    special: list[tuple[str | None, Use]] = [(config.label, "label"), (config.source, "source")]
+    special += [(name, "clock") for name in config.time_columns]
+    settled |= {name: Column(name, use) for name, use in special if name}
+    sources, _ = history.sources()
+    return [settled.get(name) or _plan(table[name], name in keep, name in text, sources) for name in names]
+
+
+def _plan(cells: Cells, kept: bool, as_text: bool, sources: Indices | None) -> Column:
+    name = str(cells.name)
+    some = sample(cells)
+    if some.empty and not as_text:
+        return Column(name, "dropped", "it has no values")
+    if not kept and time_kind(cells) is not TimeKind.NONE:
+        return Column(name, "dropped", "it holds times, which never come again")
+    if as_text or _is_text(cells, some):
+        reason = _why_not_words(cells, kept)
+        return Column(name, "dropped", reason) if reason else Column(name, "text")
+    reason = None if kept else _why_not_numbers(name, read_numbers(cells), sources)
+    return Column(name, "dropped", reason) if reason else Column(name, "number")
+
+
+def _is_text(cells: Cells, some: Cells) -> bool:
+    """A few status words do not turn numbers into text, but `auto` beside `on` and `off` does."""
+    switches = some.str.lower().isin(SWITCH_WORDS).to_numpy()
+    numbers = (~np.isnan(read_numbers(some)) | matches(some, _DECORATED_NUMBER)) & ~switches
+    if numbers.any():
+        words = ~numbers & ~switches
+        varied = some[numbers].nunique() > max(_FEW, some[words].nunique())
+        return not varied and bool(words.mean() > 0.05)
+    if not switches.all():
+        return True
+    distinct = pd.Series(cells.unique())
+    return bool((np.isnan(read_numbers(distinct)) & ~gaps(distinct)).any())
+
+
+def _why_not_words(cells: Cells, kept: bool) -> str | None:
+    distinct = cells.nunique()
+    if distinct > MOST_WORDS and kept:
+        raise UserError(
+            f"{excerpt(cells.name)} has {distinct:,} different words and the limit is {MOST_WORDS:,}"
+        )
+    if not kept and distinct > max(_FEW, (cells != "").sum() / 2):
+        return "an identifier or a note: most rows have a text of their own"
+    return f"free text: it has more than {MOST_WORDS:,} different words" if distinct > MOST_WORDS else None
+
+
+def _why_not_numbers(name: str, numbers: Floats, sources: Indices | None) -> str | None:
+    present = ~np.isnan(numbers)
+    numbers = numbers[present]
+    if len(numbers) < _FEW:
+        return None
+    by_source = numbers if sources is None else numbers[np.argsort(sources[present], kind="stable")]
+    if _counts_rows(numbers) or _counts_rows(by_source):
+        return "a row counter"
+    if _is_identifier(name, numbers):
+        return "an identifier"
+    if (
+        named_like_time(name)
+        and numbers[0] < numbers[-1]
+        and (np.diff(by_source) < 0).sum() * 100 < len(numbers)
+    ):
+        rising = (np.diff(by_source) > 0).mean() > 0.9
+        return "elapsed time; if it is in seconds, --time makes it the clock" if rising else None
+    return None
+
+
+def _counts_rows(numbers: Floats) -> bool:
+    """It rises by one step and never pauses, as a run-hour counter or a totaliser would."""
+    steps = np.diff(numbers)
+    step = np.median(steps)
+    if step == 0 or not np.isfinite(step) or (steps == 0).any():
+        return False
+    even, onward = np.isclose(steps, step, rtol=1e-6, atol=0), steps * step > 0
+    if abs(step) != 1:
+        return bool(even.all())
+    # It may skip the rows that were deleted, and restart with each batch or file. A level that ramps turns.
+    turns = (steps == -step).sum() * 10 > (~onward).sum()
+    return bool(onward.mean() >= 0.7 and even.sum() >= 0.9 * onward.sum() and not turns)
+
+
+def _is_identifier(name: str, numbers: Floats) -> bool:
+    if (numbers != numbers.round()).any():
+        return False
+    words = words_in(name)
+    named = (
+        name == REF_KEY
+        or _IDENTIFIER_WORDS.intersection(words)
+        or _IDENTIFIER_ENDINGS.intersection(words[-1:])
+    )
+    distinct = len(pd.unique(numbers))
+    shuffled_count = distinct == len(numbers) == np.ptp(numbers) + 1
+    return bool(shuffled_count or (named and distinct > max(_FEW, len(numbers) / 2)))

@@ -1,0 +1,88 @@
+"""Text with separators: CSV, TSV and ARFF."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from itertools import islice
+
+import pandas as pd
+import pyarrow as pa
+from pyarrow import csv as arrow_csv
+
+from cps_edge.errors import UserError, excerpt
+from cps_train.data.header import TOP_ROWS, check_names, find_header, usual_width
+
+# On a tie the first wins: commas also stand in numbers and in names.
+_SEPARATORS = "\t;|,"
+_TOP_CHARACTERS = 4_000_000
+_NO_DATA = re.compile(r"[\s,;|\x1a]*|\s*(#(?![A-Z/0]+[!?]?[,;|\t])|%|```).*")
+_ATTRIBUTE = re.compile(
+    r"""^[ \t]*@attribute\s+(?:'((?:\\.|[^'\\\n])*)'|"([^"\n]*)"|([^\s{]+))""", re.I | re.M
+)
+
+
+def read_delimited(text: str, columns: Sequence[str]) -> pd.DataFrame:
+    lines = list(islice(io.StringIO(text[:_TOP_CHARACTERS], newline=""), TOP_ROWS))
+    separator = max(_SEPARATORS, key=lambda each: _regularity(lines, each))
+    if not _regularity(lines, separator):
+        separator = " " if _regularity(lines, " ") else ","
+    reader = csv.reader(lines, delimiter=separator)
+    top, ends = [], [0]
+    for row in reader:
+        top.append(row)
+        ends.append(reader.line_num)
+    header = find_header(top, columns)
+    skipped = ends[header.data_start]
+    body = text[sum(map(len, lines[:skipped])) :]
+    return _parse(body, header.names, skipped, delimiter=separator, newlines_in_values=True)
+
+
+def _regularity(lines: list[str], separator: str) -> int:
+    width, rows = usual_width(list(csv.reader(lines, delimiter=separator)))
+    return rows if width > 1 else 0
+
+
+def read_arff(text: str) -> pd.DataFrame:
+    start = re.search(r"^[ \t]*@data[ \t]*(?=[\r\n%]|\Z)", text, re.I | re.M)
+    if start is None:
+        raise UserError("it begins as ARFF but has no @data line")
+    head, body = text[: start.end()], re.sub(r"(?m)^[ \t]*%.*", "", text[start.end() :])
+    if body.lstrip().startswith("{"):
+        raise UserError("it is sparse ARFF; save it with every value written out")
+    names = [re.sub(r"\\(.)", r"\1", "".join(found)).strip() for found in _ATTRIBUTE.findall(head)]
+    return _parse(body, check_names(names), head.count("\n"), quote_char="'", escape_char="\\").apply(
+        lambda cells: cells.str.replace(r'^"(.*)"$', r"\1", regex=True) if '"' in body else cells
+    )
+
+
+def _parse(body: str, names: list[str], lines_above: int, **dialect: str | bool) -> pd.DataFrame:
+    ragged: list[str] = []
+
+    def judge(row: arrow_csv.InvalidRow) -> str:
+        if _NO_DATA.fullmatch(row.text):
+            return "skip"
+        line = lines_above + body.count("\n", 0, body.find(f"\n{row.text}") + 1) + 1
+        ragged.append(
+            f"line {line} has {row.actual_columns} cells where the table has {row.expected_columns}: "
+            f"{excerpt(row.text)}. Mend or remove it."
+        )
+        return "error"
+
+    if not body or body.isspace():
+        return pd.DataFrame(columns=names)
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(body.encode()),
+            arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 23),
+            arrow_csv.ParseOptions(invalid_row_handler=judge, **dialect),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
+        )
+    except pa.ArrowInvalid as error:
+        raise UserError(ragged[0] if ragged else f"it is not a table: {error}") from None
+    cells: pd.DataFrame = table.to_pandas()
+    # The parser sees a quote only straight after the separator.
+    quote = str(dialect.get("quote_char", '"'))
+    if f" {quote}" in body:
+        return cells.apply(lambda each: each.str.replace(rf"^ +{quote}(.*){quote} *$", r"\1", regex=True))
+    return cells

@@ -1,0 +1,196 @@
+"""One file, in any format that plants export, as a table of text."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+import pandas as pd
+import pyarrow as pa
+from bs4.dammit import UnicodeDammit
+from pyarrow import parquet
+from python_calamine import CalamineError, CalamineWorkbook
+
+from cps_edge.errors import UserError, excerpt
+from cps_edge.records.recording import read_history
+from cps_train.data.config import Config
+from cps_train.data.delimited import read_arff, read_delimited
+from cps_train.data.header import TOP_ROWS, check_names, find_header
+from cps_train.data.names import listing
+from cps_train.data.numbers import respell_numbers
+
+MOST_BYTES = 2 * 10**9
+_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_DAMAGE = (
+    *(EOFError, OSError, lzma.LZMAError, zlib.error, zipfile.BadZipFile),
+    *(csv.Error, pa.ArrowException, CalamineError, RecursionError),
+)
+_SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|average:?", re.IGNORECASE)
+
+
+def read_table(path: Path, config: Config) -> pd.DataFrame:
+    """Trimmed cells with plain numbers, indexed by file and row. `attrs["sparse"]` marks JSON."""
+    with path.open("rb") as file:
+        try:
+            table = _tidy(_read_format(file, path, config))
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
+        except _DAMAGE as error:
+            raise UserError(f"{path} is damaged, or not what its name says: {error}") from None
+    table.index = pd.MultiIndex.from_product([[str(path)], table.index + 1])
+    return respell_numbers(table, config.decimal)
+
+
+def _open_zip(file: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(file)
+    members = [
+        name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")
+    ]
+    if len(members) != 1:
+        raise UserError(f"it holds {len(members)} files; unpack it and name those to read")
+    try:
+        return archive.open(members[0])
+    except RuntimeError:
+        raise UserError("it has a password or an unusual compression; unpack it first") from None
+
+
+_UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda file: pa.CompressedInputStream(file, "zstd"),
+    ".zip": _open_zip,
+}
+
+
+def _read_format(file: IO[bytes], path: Path, config: Config) -> pd.DataFrame:
+    _check_size(path.stat().st_size)
+    if unpack := _UNPACKERS.get(path.suffix.lower()):
+        file, path = unpack(file), path.with_suffix("")
+    content = io.BytesIO()
+    while block := file.read(1 << 24):
+        _check_size(content.tell() + content.write(block))
+    content.seek(0)
+    if path.suffix.lower() in _WORKBOOKS:
+        return _read_workbook(content, config)
+    if content.getbuffer()[:4] == b"PAR1":
+        return _read_parquet(content)
+    text = _decode(content.getvalue(), config.encoding)
+    content.close()
+    if re.match(r"(\s|%[^\n]*\n)*+@relation", text, re.IGNORECASE):
+        return read_arff(text)
+    if re.match(r"\s*(\[\s*)?\{", text):
+        return _read_json(text)
+    return read_delimited(text, config.columns)
+
+
+def _check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise UserError(
+            f"it holds more than {MOST_BYTES / 1e9:g} GB; export a shorter period or fewer columns"
+        )
+
+
+def _decode(content: bytes, encoding: str | None) -> str:
+    try:
+        if encoding or not content:
+            text = content.decode(encoding or "utf-8")
+        else:
+            text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    except (LookupError, UnicodeError) as error:
+        raise UserError(f"it cannot be read with --encoding {encoding}: {error}") from None
+    if "\0" in text:
+        raise UserError(
+            "it holds NUL bytes, so it is not a text table. If it is UTF-16, give --encoding utf-16-le."
+        )
+    return text.removeprefix("\ufeff")
+
+
+def _read_parquet(content: IO[bytes]) -> pd.DataFrame:
+    file = parquet.ParquetFile(content)
+    _check_size(file.metadata.num_rows * file.metadata.num_columns * 8)
+    table = file.read()
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    names = check_names([name.strip() for name in table.column_names])
+    cells: pd.DataFrame = pa.table(
+        [each.cast(pa.large_string()) for each in table.columns], names
+    ).to_pandas()
+    return cells
+
+
+def _read_workbook(content: IO[bytes], config: Config) -> pd.DataFrame:
+    book = CalamineWorkbook.from_filelike(content)
+    if config.sheet and config.sheet not in book.sheet_names:
+        raise UserError(f"it has no sheet {excerpt(config.sheet)}, only {listing(book.sheet_names)}")
+    sheets = [book.get_sheet_by_name(name) for name in ([config.sheet] if config.sheet else book.sheet_names)]
+    largest = max(sheets, key=lambda sheet: sheet.height * sheet.width)
+    # Cover sheets and notes are small or narrow beside the data.
+    rivals = [
+        each.name for each in sheets if each.height * 10 > largest.height and each.width * 2 > largest.width
+    ]
+    if len(rivals) > 1:
+        raise UserError(f"the sheets {listing(rivals)} all hold tables; choose one with --sheet")
+    rows = [[_as_text(cell) for cell in row] for row in largest.to_python()]
+    header = find_header(rows[:TOP_ROWS], config.columns)
+    return pd.DataFrame(rows[header.data_start :], columns=header.names, dtype="str")
+
+
+def _read_json(text: str) -> pd.DataFrame:
+    if text.lstrip().startswith("["):
+        try:
+            objects = msgspec.json.decode(text, type=list[dict[str, Any]])
+        except msgspec.DecodeError as error:
+            raise UserError(f"it is not a JSON array of objects: {error}") from None
+    else:
+        objects = read_history(io.BytesIO(text.encode()))
+    rows = [dict(_flatten(each)) for each in objects]
+    names = check_names(list(dict.fromkeys(name for row in rows for name in row)))
+    table = pd.DataFrame(rows, columns=names, dtype="str")
+    table.attrs["sparse"] = True
+    return table
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")
+        elif not isinstance(value, list):
+            yield prefix + key, _as_text(value)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None else str(value)
+
+
+def _tidy(table: pd.DataFrame) -> pd.DataFrame:
+    """Trim the cells, and leave out blank rows, repeated headers and a closing row of totals."""
+    blank, header = pd.Series(True, table.index), pd.Series(True, table.index)
+    for name in table.columns if len(table) else ():
+        table[name] = cells = table[name].fillna("").str.strip()
+        blank &= cells == ""
+        header &= (cells == name) | name.startswith("unnamed ")
+        if name.startswith("unnamed ") and (cells == "").all():
+            del table[name]
+    header &= not all(name.startswith("unnamed ") for name in table.columns)
+    if (blank | header).any():
+        table = table[~(blank | header)]
+    if (
+        len(table)
+        and _SUMMARY.fullmatch(first := table.iloc[-1, 0])
+        and (table.iloc[:, 0] == first).sum() == 1
+    ):
+        table = table.iloc[:-1]
+    if table.empty:
+        raise UserError("it has no rows of data")
+    return table
