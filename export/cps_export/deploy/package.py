@@ -74,8 +74,9 @@ class Package:
         return cls(content, control, unit)
 
 
-def build_package(model: bytes, settings: Settings, runtime: Mapping[str, bytes], target: Target) -> Package:
-    now = int(time.time())
+def build_package(
+    model: bytes, settings: Settings, runtime: Mapping[str, bytes], target: Target, now: int
+) -> Package:
     library = {**runtime, **byte_code(runtime, target, now)}
     files = {
         **{f"usr/lib/cps-edge/{name}": File(content) for name, content in library.items()},

@@ -1,6 +1,7 @@
 """`cps-train package`: one .deb that installs on a gateway with no network."""
 
 import logging
+import time
 import tomllib
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -46,7 +47,7 @@ def run(args: Namespace) -> None:
     log.info("Fetching the libraries for Debian %d on %s", target.debian, target.arch)
     runtime = collect_runtime(target, args.wheels)
     log.info("Packing")
-    package = build_package(args.model.read_bytes(), settings, runtime, target)
+    package = build_package(args.model.read_bytes(), settings, runtime, target, int(time.time()))
     output = args.output or Path(package.file_name)
     package.save(output)
 

@@ -1,0 +1,125 @@
+"""Stand-ins for a gateway, all inside scratch folders: a dpkg root, an ARM root and a Pi-like image."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.brokers import program
+
+MIB = 1 << 20
+ROOT_START = 44 * MIB
+STOCK_PACKAGES = ("dpkg", "init-system-helpers", "libc6", "libgcc-s1", "libstdc++6", "systemd", "zlib1g")
+CPU_PARTS = {"cortex-a53": "0xd03", "cortex-a72": "0xd08"}
+
+
+def call(name, *arguments, check=True, **options):
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin"])
+    options["env"] = os.environ | {"PATH": path} | options.get("env", {})
+    options.setdefault("input", "")
+    done = subprocess.run([program(name), *map(str, arguments)], capture_output=True, text=True, **options)
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+class DebianRoot:
+    """A folder that dpkg takes for a system with the stock packages. Scripts run outside it, by DPKG_ROOT."""
+
+    def __init__(self, path, *, arch="amd64", python="python3.11", host="north"):
+        self.path = path
+        self.config = path / "etc/cps-edge/config.toml"
+        for folder in ("etc/systemd/system/multi-user.target.wants", "usr/lib/systemd/system", "usr/bin"):
+            (path / folder).mkdir(parents=True)
+        for folder in ("var/cache", "var/lib/dpkg/info", "var/lib/dpkg/updates"):
+            (path / folder).mkdir(parents=True)
+        (path / "etc/hostname").write_text(f"{host}\n")
+        (path / "usr/bin" / python).symlink_to(f"/usr/bin/{python}")
+        entry = "Status: install ok installed\nVersion: 1\nMaintainer: none\nDescription: stock"
+        names = [*STOCK_PACKAGES, python]
+        status = "".join(f"Package: {name}\nArchitecture: {arch}\n{entry}\n\n" for name in names)
+        (path / "var/lib/dpkg/status").write_text(status)
+        for name in names:
+            (path / f"var/lib/dpkg/info/{name}.list").touch()
+        # dpkg removes the folders that it empties unless another package has them too.
+        folders = [f"/{each.relative_to(path)}\n" for each in path.rglob("*") if each.is_dir()]
+        (path / "var/lib/dpkg/info/dpkg.list").write_text("".join(["/.\n", *folders]))
+
+    def dpkg(self, *arguments, **options):
+        """Standard input is empty, so any question would fail the call."""
+        program("systemd-sysusers")
+        if call("dpkg", "--print-architecture").stdout.strip() != "amd64":
+            pytest.skip("this machine's dpkg is not for amd64")
+        scratch = [f"--root={self.path}", f"--log={os.devnull}", "--force-script-chrootless,not-root"]
+        return call("dpkg", *scratch, *arguments, **options)
+
+    def files(self):
+        found = (each for each in self.path.rglob("*") if each.is_symlink() or each.is_file())
+        return {str(each.relative_to(self.path)) for each in found}
+
+
+class ArmRoot:
+    """Debian's arm64 Python, fetched with apt state of its own and run under qemu."""
+
+    def __init__(self, folder, packages):
+        self.path = folder / "root"
+        state = folder / "apt"
+        for part in ("lists/partial", "archives/partial"):
+            (state / part).mkdir(parents=True)
+        (state / "status").touch()
+        # Read in place of the machine's own settings, whose hooks would act on the machine.
+        (state / "apt.conf").write_text(
+            f'Dir::State "{state}"; Dir::State::status "{state}/status"; Dir::Cache "{state}";\n'
+            'APT::Architecture "arm64"; #clear APT::Architectures; APT::Architectures { "arm64"; };\n'
+            "#clear APT::Update; #clear DPkg;\n"
+        )
+        download = ["install", "--yes", "--download-only", "--no-install-recommends", *packages]
+        for step in (["update"], download):
+            done = call("apt-get", "--config-file", state / "apt.conf", *step, check=False)
+        if done.returncode:
+            pytest.skip(f"apt cannot download arm64 packages: {done.stderr.strip()}")
+        for package in state.glob("archives/*.deb"):
+            self.unpack(package)
+
+    def unpack(self, package):
+        call("dpkg-deb", "--extract", package, self.path)
+
+    def python(self, cpu, qemu=("qemu-aarch64-static",)):
+        # Older qemu shows the host's cpuinfo, on which onnxruntime crashes.
+        (self.path / "proc").mkdir(exist_ok=True)
+        features = "Features\t: fp asimd evtstrm crc32 cpuid\nCPU implementer\t: 0x41\nCPU architecture: 8"
+        cores = (
+            f"processor\t: {n}\n{features}\nCPU part\t: {CPU_PARTS[cpu]}\n\n" for n in range(os.cpu_count())
+        )
+        (self.path / "proc/cpuinfo").write_text("".join(cores))
+        return [
+            program(qemu[0]),
+            *qemu[1:],
+            "-cpu",
+            cpu,
+            "-L",
+            self.path,
+            self.path / "usr/bin/python3.11",
+            "-IS",
+        ]
+
+    def launcher(self, cpu):
+        return [*self.python(cpu), self.path / "usr/bin/cps-edge"]
+
+
+def stock_image(folder, **system):
+    """Raspberry Pi OS's partitions in small, with next to no room on the root file system."""
+    root = DebianRoot(folder / "stock", **system)
+    image = folder / "stock.img"
+    (root.path / "var/cache/ballast").write_bytes(b"x" * 10 * MIB)
+    image.touch()
+    os.truncate(image, ROOT_START + 16 * MIB)
+    partitions = f"start=4MiB, size=40MiB, type=c\nstart={ROOT_START // 512}, type=83\n"
+    call("sfdisk", image, input=f"label: dos\nlabel-id: 0x1234abcd\n{partitions}")
+    call("mkfs.vfat", "-F", 32, "-n", "bootfs", "--offset", 4 * MIB // 512, image, 40 * 1024)
+    layout = ["-b", 4096, "-O", "^huge_file,^64bit", "-E", f"offset={ROOT_START}", "-L", "rootfs"]
+    call("mkfs.ext4", "-F", *layout, "-d", root.path, image, "16M")
+    return image
+
+
+def debugfs(image, request):
+    return call("debugfs", "-R", request, f"{image}?offset={ROOT_START}").stdout
