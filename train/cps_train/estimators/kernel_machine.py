@@ -1,0 +1,158 @@
+"""A classifier made of two-sided RBF SVMs that share one set of vectors."""
+
+import copy
+import warnings
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from joblib import Parallel, delayed
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import StratifiedKFold
+from sklearn.svm import SVC
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from cps_edge.arrays import Floats, Indices, Mask
+from cps_export.kernels import LARGEST_EXPONENT, Rbf
+from cps_export.stage import Stage
+from cps_export.stages import Affine
+from cps_train.estimators.reduced_set import reduced_sets
+
+Sides = NDArray[np.int8]
+"""One row an SVM and one column a class: 1 and -1 for the two sides, 0 for classes it does not see."""
+
+_CALIBRATION_FOLDS = 3
+_SLICE = 2048
+
+
+class KernelMachine(ClassifierMixin, BaseEstimator):
+    """The kernel is exp(-gamma |x - v|^2), and `gamma` defaults to 1 over the summed variance of the features.
+
+    Each SVM's output becomes log-odds by Platt's method, fitted on cross-validated outputs. `predict` is
+    the likeliest class of `predict_proba`. `max_vectors` replaces the support vectors with a reduced set.
+    """
+
+    def __init__(self, *, C: float = 1.0, gamma: float | None = None, max_vectors: int | None = None) -> None:
+        self.C = C
+        self.gamma = gamma
+        self.max_vectors = max_vectors
+
+    @abstractmethod
+    def _divide(self, values: Floats, labels: Indices) -> Sides: ...
+
+    @abstractmethod
+    def _combine(self, against_positive: Floats, against_negative: Floats) -> Floats:
+        """Class probabilities from the odds against each side of each SVM."""
+
+    @abstractmethod
+    def _combining_stage(self) -> Stage: ...
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        values, y = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("an SVM needs two classes or more, and y has 1 class")
+        self.gamma_ = float(self.gamma or 1 / (values.var(axis=0).sum() or 1))
+        self.sides_ = self._divide(values, labels)
+        values, labels, repeats = merge_repeats(values, labels)
+        members = [np.flatnonzero(sides[labels]) for sides in self.sides_]
+        machines = Parallel()(
+            delayed(_fit_log_odds)(values[rows], sides[labels[rows]] > 0, repeats[rows], self.C, self.gamma_)
+            for sides, rows in zip(self.sides_, members, strict=True)
+        )
+        weights = np.zeros((len(values), len(members)))
+        for column, (rows, (row_weights, _)) in enumerate(zip(members, machines, strict=True)):
+            weights[rows, column] = row_weights
+        self.offsets_ = np.array([offset for _, offset in machines])
+        used = weights.any(axis=1)
+        used[0] |= not used.any()
+        self._keep(values[used], weights[used])
+        if self.max_vectors is not None and self.max_vectors < len(self.vectors_):
+            self._keep(*next(reduced_sets(self.vectors_, self.weights_, self.gamma_, [self.max_vectors])))
+        return self
+
+    def _keep(self, vectors: NDArray[np.floating], weights: Floats) -> None:
+        # Rounded here, so that the model file is half the size and still computes just what this does.
+        self.vectors_, self.weights_ = vectors.astype(np.float32), weights.astype(np.float32)
+
+    def reductions(self, sizes: Iterable[int]) -> Iterator[Self]:
+        """Copies with at most so many vectors, for each of the rising `sizes`."""
+        for vectors, weights in reduced_sets(self.vectors_, self.weights_, self.gamma_, sizes):
+            reduced = copy.copy(self)
+            reduced._keep(vectors, weights)
+            yield reduced
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        values = validate_data(self, X, dtype=np.float64, reset=False)
+        vectors, weights = self.vectors_.astype(np.float64), self.weights_.astype(np.float64)
+        parts = []
+        for start in range(0, len(values), _SLICE):
+            log_odds = (
+                rbf_kernel(values[start : start + _SLICE], vectors, self.gamma_) @ weights + self.offsets_
+            )
+            log_odds = log_odds.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)
+            parts.append(self._combine(np.exp(-log_odds), np.exp(log_odds)))
+        return np.vstack(parts)
+
+    def predict(self, X: ArrayLike) -> Any:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def stages(self) -> list[Stage]:
+        return [
+            Rbf(self.vectors_, self.gamma_),
+            Affine(self.weights_, self.offsets_),
+            self._combining_stage(),
+        ]
+
+
+def merge_repeats(values: Floats, labels: Indices) -> tuple[Floats, Indices, Floats]:
+    """Distinct rows and how often each occurs. As weights, these give the same SVM for much less work."""
+    distinct, repeats = np.unique(np.column_stack([values, labels]), axis=0, return_counts=True)
+    return distinct[:, :-1], distinct[:, -1].astype(np.intp), repeats.astype(np.float64)
+
+
+def fit_svc(values: Floats, labels: ArrayLike, repeats: Floats, C: float, gamma: float) -> SVC:
+    """The solver's steps are limited: on overlapping classes with a large C it would polish for hours."""
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return SVC(C=C, gamma=gamma, max_iter=10_000 + 10 * len(values)).fit(values, labels, repeats)
+
+
+def _fit_log_odds(
+    values: Floats, positive: Mask, repeats: Floats, C: float, gamma: float
+) -> tuple[Floats, float]:
+    """Each row's weight, and the offset, of a kernel expansion that gives the log-odds of `positive`."""
+    svc = fit_svc(values, positive, repeats, C, gamma)
+    if np.bincount(positive).min() < 2 * _CALIBRATION_FOLDS:
+        outputs = svc.decision_function(values)
+    else:
+        outputs = np.empty(len(values))
+        for seen, unseen in StratifiedKFold(_CALIBRATION_FOLDS, shuffle=True, random_state=0).split(
+            values, positive
+        ):
+            trial = fit_svc(values[seen], positive[seen], repeats[seen], C, gamma)
+            outputs[unseen] = trial.decision_function(values[unseen])
+    slope, intercept = platt(outputs, positive, repeats)
+    weights = np.zeros(len(values))
+    weights[svc.support_] = slope * svc.dual_coef_[0]
+    return weights, slope * svc.intercept_[0] + intercept
+
+
+def platt(outputs: Floats, positive: Mask, repeats: Floats) -> tuple[float, float]:
+    """The slope and intercept of Platt's sigmoid. His softened targets keep them finite for separable sides."""
+    positives, negatives = repeats[positive].sum(), repeats[~positive].sum()
+    targets = np.where(positive, (positives + 1) / (positives + 2), 1 / (negatives + 2))
+    sigmoid = LogisticRegression(C=1e6, tol=1e-8, max_iter=500).fit(
+        np.tile(outputs, 2)[:, None],
+        np.repeat([1, 0], len(outputs)),
+        np.concatenate([repeats * targets, repeats * (1 - targets)]),
+    )
+    return float(sigmoid.coef_[0, 0]), float(sigmoid.intercept_[0])

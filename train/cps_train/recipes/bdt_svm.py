@@ -1,0 +1,119 @@
+"""bdt-svm: Naive Scaler, value-difference scaling, four selectors, weights, and a balanced tree of SVMs."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from joblib import Parallel, delayed
+from msgspec import Meta
+
+from cps_edge.model.manifest import Class, Field
+from cps_train.data.rows import Rows
+from cps_train.estimators.columns import KeepColumns
+from cps_train.estimators.gain_ratio import GainRatioWeights
+from cps_train.estimators.lgp import LgpSelector
+from cps_train.estimators.mars import MarsSelector
+from cps_train.estimators.mean_filler import MeanFiller
+from cps_train.estimators.naive_scaler import NaiveScaler
+from cps_train.estimators.rough_set import RoughSetSelector
+from cps_train.estimators.svdf import SvdfSelector
+from cps_train.estimators.tree_svm import BalancedTreeSvm
+from cps_train.estimators.value_difference import ValueDifferenceScaler
+from cps_train.evaluation.charts import Bars, Branch, Tree
+from cps_train.recipes.options import Count, RowCount, read_options
+from cps_train.recipes.sampling import thinned, thinning_notes, varying_columns
+from cps_train.recipes.steps import Steps, fit_steps
+from cps_train.recipes.svm_fit import fit_svm
+from cps_train.recipes.svm_search import Search, SvmOptions
+from cps_train.recipes.task import Fitted, Task
+
+Scaling = Literal["value-difference", "bin-number"]
+
+_SELECTION_ROWS = 6000
+_SELECTION_CELLS = 1_500_000
+_CLEAR_GAIN = 0.02
+
+
+class Options(SvmOptions, frozen=True):
+    max_cuts: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    scaling: Scaling | None = None
+    features_each: Count = 6
+    max_rows: RowCount = 20_000
+
+
+def fit(task: Task) -> Fitted:
+    options = read_options(task, Options)
+    varying_columns(task.rows)
+    sample = thinned(task.rows, options.max_rows, task.seed)
+    # Few rows fill few bins, and a nearly empty bin's class shares are noise.
+    cuts = options.max_cuts or int(np.clip(np.sqrt(len(sample)) / 4, max(3, len(sample.classes)), 32))
+
+    task.progress("selecting features")
+    choices = _choices(sample, task, cuts, options)
+    kept = sorted({column for chosen in choices.values() for column in chosen})
+    fields = [task.fields[column] for column in kept]
+    front, rows = fit_steps([KeepColumns(columns=kept)], sample)
+
+    scalings: list[Scaling] = [options.scaling] if options.scaling else ["value-difference", "bin-number"]
+    pipelines = [[*_encoding(fields, cuts, scaling), GainRatioWeights()] for scaling in scalings]
+    searches = [Search(steps, rows, options, task) for steps in pipelines]
+    # Distance from the lowest bin gives bins of two different classes the same number.
+    departs = (
+        len(searches) > 1 and searches[1].untuned_fitness() > searches[0].untuned_fitness() + _CLEAR_GAIN
+    )
+    kernel = searches[departs].run()
+    tree = BalancedTreeSvm(C=kernel.C, gamma=kernel.gamma)
+    svm = fit_svm(front, pipelines[departs], tree, rows, task, compact=options.compact)
+
+    notes = [
+        *thinning_notes(sample, task.rows),
+        *(
+            f"{name} chose {', '.join(task.fields[i].name for i in chosen)}."
+            for name, chosen in choices.items()
+        ),
+        f"Their union has {len(kept)} of {len(task.fields)} fields, each cut at up to {cuts} points.",
+        *(
+            ["Bins are scaled by their number, which validated clearly better than value difference."]
+            * departs
+        ),
+        kernel.note,
+        *svm.notes,
+    ]
+    weights = {"gain ratio": svm.pipeline[-2].ratios_.tolist()}
+    charts = (
+        Tree("Tree of SVMs", _branch(range(len(rows.classes)), list(svm.pipeline[-1].sides_), rows.classes)),
+        Bars("Feature weights", "gain ratio", [field.name for field in fields], weights),
+        *kernel.charts,
+    )
+    return Fitted(svm.pipeline, tuple(notes), charts)
+
+
+def _encoding(fields: Sequence[Field], cuts: int, scaling: Scaling) -> Steps:
+    text = [index for index, field in enumerate(fields) if field.vocabulary is not None]
+    scaler = ValueDifferenceScaler() if scaling == "value-difference" else MeanFiller()
+    return [NaiveScaler(max_cuts=cuts, categorical=text), scaler]
+
+
+def _choices(rows: Rows, task: Task, cuts: int, options: Options) -> dict[str, list[int]]:
+    """Each selector's columns, best first."""
+    _, encoded = fit_steps(_encoding(task.fields, cuts, options.scaling or "value-difference"), rows)
+    sample = thinned(encoded, min(_SELECTION_ROWS, _SELECTION_CELLS // len(task.fields)), task.seed)
+    k = options.features_each
+    selectors = {
+        "The rough set": RoughSetSelector(k=k),
+        "The SVM decision function": SvdfSelector(k=k),
+        "Linear genetic programming": LgpSelector(k=k, random_state=task.seed),
+        "MARS": MarsSelector(k=k),
+    }
+    fitted = Parallel()(delayed(each.fit)(sample.values, sample.labels) for each in selectors.values())
+    return {name: each.selected_.tolist() for name, each in zip(selectors, fitted, strict=True)}
+
+
+def _branch(members: Sequence[int], nodes: list[Any], classes: Sequence[Class]) -> Branch:
+    """Consumes `nodes`, which come in the order of a depth-first walk."""
+    if len(members) == 1:
+        return Branch(classes[members[0]].name)
+    sides = nodes.pop(0)
+    return Branch(
+        "SVM", tuple(_branch(np.flatnonzero(sides == side).tolist(), nodes, classes) for side in (1, -1))
+    )

@@ -1,0 +1,73 @@
+"""The rows that the published recipes fit and validate on."""
+
+from bisect import bisect_left
+from dataclasses import replace
+
+import numpy as np
+
+from cps_edge.arrays import Indices
+from cps_edge.errors import UserError
+from cps_train.data.rows import NORMAL, Rows
+from cps_train.data.split import row_groups, split_rows
+from cps_train.estimators.columns import DropConstant
+
+_VALIDATION_SHARE = 0.25
+_FOLDS = 3
+
+
+def varying_columns(rows: Rows) -> Indices:
+    columns: Indices = DropConstant().fit(rows.values).selected_
+    if not len(columns):
+        raise UserError("no field varies in the training rows, so nothing tells the classes apart")
+    return columns
+
+
+def thinned(rows: Rows, limit: int, seed: int) -> Rows:
+    """About `limit` rows, drawn at random within each class.
+
+    Normal rows keep their share, or half if that is more, since too few of them means false alarms. The other
+    classes are cut to a common size, which leaves the rare ones whole.
+    """
+    if len(rows) <= limit:
+        return rows
+    counts = np.bincount(rows.labels)
+    normal = min(counts[NORMAL], max(limit // 2, limit * counts[NORMAL] // len(rows)))
+    size = bisect_left(range(limit), limit - normal, key=lambda size: np.minimum(counts[1:], size).sum())
+    # Where normal rows swamp the rest, their share would leave too few attacks to learn from.
+    size = max(size, limit // (4 * len(counts)), 1)
+    quotas = np.minimum(counts, size)
+    quotas[NORMAL] = min(normal, max(limit // 2, limit - quotas[1:].sum()))
+    random = np.random.default_rng(seed)
+    drawn = [random.permutation(np.flatnonzero(rows.labels == label))[:n] for label, n in enumerate(quotas)]
+    return rows.take(np.sort(np.concatenate(drawn)))
+
+
+def thinning_notes(sample: Rows, rows: Rows) -> list[str]:
+    if len(sample) == len(rows):
+        return []
+    return [
+        f"Fitted on a sample of {len(sample):,} of the {len(rows):,} training rows, which favours rare classes; "
+        "`max_rows` sets its size."
+    ]
+
+
+def validation_split(rows: Rows, seed: int) -> tuple[Rows, Rows]:
+    """Rows to fit on, with every class among them, and rows to validate on: the latest, if that allows."""
+    kept, held = split_rows(rows, _VALIDATION_SHARE, seed)
+    if len(np.unique(rows.labels[kept])) < len(np.unique(rows.labels)):
+        kept, held = split_rows(replace(rows, times=None), _VALIDATION_SHARE, seed)
+    return rows.take(kept), rows.take(held if len(held) else kept)
+
+
+def folds(rows: Rows, seed: int) -> list[tuple[Rows, Rows]]:
+    """Stratified cross-validation with identical rows on one side. A class too small to split is never held out."""
+    groups = row_groups(rows.values)
+    group_labels = rows.labels[np.unique(groups, return_index=True)[1]]
+    order = np.lexsort((np.random.default_rng(seed).random(len(group_labels)), group_labels))
+    assigned = (np.argsort(order) % _FOLDS)[groups]
+    splits = []
+    for fold in range(_FOLDS):
+        held = (assigned == fold) & np.isin(rows.labels, rows.labels[assigned != fold])
+        if held.any():
+            splits.append((rows.take(~held), rows.take(held)))
+    return splits or [(rows, rows)]
