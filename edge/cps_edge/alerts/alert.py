@@ -29,4 +29,8 @@ class Alert(Struct, omit_defaults=True, kw_only=True):
     location: str | None = None
     detail: str | None = None
     model: str | None = None
+    evidence: str | None = None
+    """The name of the file that holds its records."""
+    health: bool = False
+    """It is about the detector's view of the plant, such as a silent source, and comes from no verdict."""
     trial: bool = False

@@ -1,0 +1,59 @@
+"""The list of open incidents. The broker retains it, so the next run can close what a crash left open."""
+
+import logging
+import secrets
+from itertools import islice
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from cps_edge.alerts.alert import Alert
+
+MAX_LISTED = 200
+
+_log = logging.getLogger(__name__)
+
+
+class Listing(Struct, kw_only=True):
+    version: Literal[1] = 1
+    run: str
+    open: Annotated[list[Alert], Meta(max_length=MAX_LISTED)]
+    unlisted: int = 0
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.open: dict[str, Alert] = {}
+        """The latest alert of each open incident."""
+        self._run = secrets.token_hex(8)
+
+    def enter(self, alert: Alert) -> None:
+        """Note an alert, and give it what earlier ones said about its incident."""
+        if earlier := self.open.get(alert.incident):
+            alert.evidence = earlier.evidence
+            if alert.state == "update":
+                alert.detail = alert.detail or earlier.detail
+        if alert.state == "close":
+            self.open.pop(alert.incident, None)
+        else:
+            self.open[alert.incident] = alert
+
+    def is_described(self, incident: str) -> bool:
+        return incident in self.open and self.open[incident].detail is not None
+
+    def encode(self) -> bytes:
+        listed = [replace(alert, reasons=()) for alert in islice(self.open.values(), MAX_LISTED)]
+        return msgspec.json.encode(Listing(run=self._run, open=listed, unlisted=len(self.open) - len(listed)))
+
+    def left_open(self, payload: bytes) -> tuple[list[Alert], int]:
+        """What another run's list holds and this run does not, and how many more it had no room for."""
+        try:
+            listing = msgspec.json.decode(payload, type=Listing)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            _log.warning("Ignoring the retained list of open incidents: %s", error)
+            return [], 0
+        if listing.run == self._run:
+            return [], 0
+        return [alert for alert in listing.open if alert.incident not in self.open], listing.unlisted
