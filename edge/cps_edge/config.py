@@ -27,7 +27,6 @@ class Config(BrokerSettings, frozen=True, kw_only=True):
     prefix: str = PREFIX
     verdicts: Literal["all", "attacks"] = "all"
     status_seconds: Annotated[float, Meta(ge=0.1)] = 5
-    keep_session: bool = True
     state_dir: str | None = None
     input: InputSettings = field(default_factory=InputSettings)
     alerts: AlertSettings = field(default_factory=AlertSettings)

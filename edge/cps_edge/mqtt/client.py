@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
-from cps_edge.mqtt.failures import LinkFailed, Refused
+from cps_edge.mqtt.failures import LinkFailed, publish_refused
 from cps_edge.mqtt.link import Subscription, Terms, connect
 from cps_edge.mqtt.outbox import Outbox, Output
 from cps_edge.mqtt.settings import BrokerSettings
@@ -87,7 +87,7 @@ class Client:
             self._link.send()
 
     def _refuse(self, output: Output, reason: str) -> None:
-        raise Refused(f"{self._address} refused a publish to {output.topic} ({reason})")
+        raise publish_refused(self._address, output.topic, reason)
 
 
 def listen(

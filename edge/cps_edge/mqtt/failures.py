@@ -61,6 +61,15 @@ def login_refused(address: Address, protocol: str, reason: str) -> LinkFailed:
     return Refused(f"{address} refused the login ({reason}); check the user name, password and certificate")
 
 
+def subscription_refused(address: Address, topic_filter: str, reason: str) -> Refused:
+    return Refused(f"{address} refused the subscription to {topic_filter} ({reason}); allow it in its ACL")
+
+
+def publish_refused(address: Address, topic: str, reason: str) -> Refused:
+    advice = "; allow it in its ACL" if reason == "Not authorized" else ""
+    return Refused(f"{address} refused a publish to {topic} ({reason}){advice}")
+
+
 def closed(address: Address, client_id: str) -> LinkFailed:
     return LinkFailed(
         f"lost the connection to {address}: the broker stopped, the network failed "

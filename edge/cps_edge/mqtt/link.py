@@ -1,5 +1,6 @@
 """One connection to a broker, driven by the caller's thread. A new connection is a new `Link`."""
 
+import logging
 import select
 import socket
 import ssl
@@ -17,10 +18,12 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from cps_edge.mqtt import failures
 from cps_edge.mqtt.credentials import read_password, tls_context
-from cps_edge.mqtt.failures import LinkFailed, Refused
+from cps_edge.mqtt.failures import LinkFailed
 from cps_edge.mqtt.outbox import Outbox, Output
 from cps_edge.mqtt.settings import BrokerSettings
 from cps_edge.mqtt.wire import Delivery, Wire
+
+log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 5
 SESSION_SECONDS = 7 * 86_400
@@ -42,6 +45,7 @@ class Subscription(NamedTuple):
     qos: int = 1
     echo: bool = False
     """Also deliver what this client publishes. MQTT 3.1.1 always does."""
+    required: bool = True
 
 
 class _Paho(paho.Client):
@@ -82,7 +86,7 @@ class Link:
         self._outbox = outbox
         self._accepted = False
         self._failure: LinkFailed | None = None
-        self._filters: list[str] = []
+        self._subscriptions: Sequence[Subscription] = ()
         self._client = self._new_client(settings, terms)
         self._socket = _open_socket(settings)
         self._client.wire = self._wire = Wire(self._socket, protocol == "5", terms.max_payload, deliver)
@@ -99,7 +103,7 @@ class Link:
 
     def subscribe(self, subscriptions: Sequence[Subscription]) -> None:
         """`subscribed` turns true with the broker's answer."""
-        self._filters = [each.filter for each in subscriptions]
+        self._subscriptions = subscriptions
         if self.protocol == "5":
             self._client.subscribe(
                 [(each.filter, SubscribeOptions(each.qos, noLocal=not each.echo)) for each in subscriptions]
@@ -121,17 +125,15 @@ class Link:
         with self._failures_named():
             self._wire.flush()
 
-    def receive(self, timeout: float, wakers: Sequence[socket.socket] = (), read: bool = True) -> bool:
-        """Wait until there is something to read or room to write. Says whether it read."""
-        readers = [self._socket, *wakers] if read else wakers
+    def receive(self, timeout: float, wakers: Sequence[socket.socket] = ()) -> None:
+        """Wait until there is something to read or room to write."""
         writers = [self._socket] if self._wire.unsent else []
-        if self._socket not in select.select(readers, writers, [], timeout)[0]:
-            return False
+        if self._socket not in select.select([self._socket, *wakers], writers, [], timeout)[0]:
+            return
         with self._failures_named():
             self._wire.fill()
             while self._wire.unread and self._client.socket():
                 self._client.loop_read()
-        return True
 
     def close(self) -> None:
         """Say goodbye, so that the broker discards the last will."""
@@ -231,13 +233,14 @@ class Link:
     def _on_subscribe(
         self, _client: object, _data: object, _id: int, reasons: list[ReasonCode], _: object
     ) -> None:
-        self.subscribed = True
-        for topic_filter, reason in zip(self._filters, reasons, strict=False):
+        for subscription, reason in zip(self._subscriptions, reasons, strict=False):
             if reason.is_failure:
-                self._failure = Refused(
-                    f"{self._address} refused the subscription to {topic_filter} ({reason}); "
-                    "allow it in the broker's ACL"
-                )
+                refusal = failures.subscription_refused(self._address, subscription.filter, str(reason))
+                if subscription.required:
+                    self._failure = refusal
+                    return
+                log.warning("%s.", refusal)
+        self.subscribed = True
 
     def _on_publish(
         self, _client: object, _data: object, packet_id: int, reason: ReasonCode, _: object

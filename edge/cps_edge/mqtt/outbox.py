@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-FULL = 2_000
-"""Whoever fills the outbox stops at this many outputs, until the broker has taken some."""
+MAX_OUTPUTS = 2_000
+MAX_BYTES = 4_000_000
 _PACKET_OVERHEAD = 10
 _MOST_ATTEMPTS = 6
 
@@ -30,6 +30,7 @@ class Outbox:
         self._in_flight: dict[int, Output] = {}
         self._owed: deque[tuple[int, list[int]]] = deque()
         self._numbered = 0
+        self._bytes = 0
         self._window = 0
         self._largest: int | None = None
 
@@ -38,12 +39,14 @@ class Outbox:
 
     @property
     def full(self) -> bool:
-        return len(self) >= FULL
+        """Whoever fills the outbox then waits until the broker has taken some."""
+        return len(self) >= MAX_OUTPUTS or self._bytes >= MAX_BYTES
 
     def put(self, output: Output) -> None:
         if output.qos:
             output.number = self._numbered = self._numbered + 1
             self._waiting.append(output)
+            self._bytes += len(output.payload)
         else:
             self._unconfirmable.append(output)
 
@@ -65,6 +68,7 @@ class Outbox:
                 publish(output)
         while self._waiting and len(self._in_flight) < self._window:
             output = self._waiting.popleft()
+            self._bytes -= len(output.payload)
             if self._sendable(output):
                 self._in_flight[publish(output)] = output
         oldest = next(iter(self._in_flight.values() or self._waiting), None)
@@ -86,6 +90,7 @@ class Outbox:
         unconfirmed = list(self._in_flight.values())
         self._in_flight.clear()
         self._waiting.extendleft(reversed(unconfirmed))
+        self._bytes += sum(len(each.payload) for each in unconfirmed)
         if unconfirmed:
             # An MQTT 3.1.1 broker has no way to refuse a packet for its size but to hang up.
             max(unconfirmed, key=lambda each: len(each.topic) + len(each.payload)).attempts += 1

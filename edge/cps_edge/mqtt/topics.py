@@ -8,12 +8,13 @@ from itertools import combinations, zip_longest
 from urllib.parse import quote
 
 from cps_edge.errors import UserError
+from cps_edge.records.paths import topic_pattern
 
 PREFIX = "cps"
 BENCH_PREFIX = "cps-bench"
 
 _FILTER = re.compile(r"(([^/+#]*|\+)/)*([^/+#]*|\+|#)")
-_OUTPUT = "[^/]+/(verdicts/.*|alerts|errors|status|incidents)"
+_OUTPUT = "[^/]+/(verdicts/.*|births/.*|alerts|errors|status|incidents)"
 _LONGEST_SOURCE = 512
 _MOST_LEVELS = 32
 
@@ -61,9 +62,8 @@ def _cover_if_overlapping(first: str, second: str) -> str | None:
     return "/".join(levels)
 
 
-def _pattern(topic_filter: str) -> str:
-    pattern = re.escape(topic_filter).replace(r"\+", "[^/]*").replace(r"/\#", "(/.*)?").replace(r"\#", ".*")
-    return rf"(?!\$){pattern}" if topic_filter[0] in "+#" else pattern
+def client_id(name: str) -> str:
+    return f"cps-edge-{name}"
 
 
 class Inputs:
@@ -76,7 +76,7 @@ class Inputs:
         ours = [f"({PREFIX}|{re.escape(prefix)})/{_OUTPUT}$"]
         if prefix != BENCH_PREFIX:
             ours.append(f"{BENCH_PREFIX}/")
-        wanted = "|".join(map(_pattern, filters))
+        wanted = topic_pattern(filters).pattern
         self.match = re.compile(f"(?!{'|'.join(ours)})(?:{wanted})", re.DOTALL).fullmatch
 
 
@@ -89,6 +89,7 @@ class Outputs:
         self.errors = f"{self._base}/errors"
         self.status = f"{self._base}/status"
         self.incidents = f"{self._base}/incidents"
+        self.births = f"{self._base}/births"
 
     def verdicts(self, source: str) -> str:
         return f"{self._base}/verdicts/{_as_levels(source)}"

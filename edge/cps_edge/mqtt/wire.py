@@ -28,6 +28,8 @@ class Delivery(Struct, gc=False):
     duplicate: bool
     size: int
     """About what it takes in memory."""
+    wanted: bool = True
+    """False if it is only to be acknowledged."""
 
 
 class Wire:

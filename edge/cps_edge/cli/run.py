@@ -1,0 +1,21 @@
+"""`cps-edge run`: score a broker's messages until told to stop."""
+
+from argparse import ArgumentParser, Namespace
+
+from cps_edge.cli.broker_options import add_listening_options, config_from
+from cps_edge.service.supervisor import Supervisor
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", metavar="FILE", help="the exported model (default: model.onnx)")
+    parser.add_argument("--id", metavar="NAME", help="this gateway's name in topics (default: the host name)")
+    parser.add_argument("--verdicts", choices=["all", "attacks"], help="which to publish (default: all)")
+    add_listening_options(parser)
+
+
+def run(args: Namespace) -> None:
+    with Supervisor() as supervisor:
+        # Loading onnxruntime is most of the start, and a signal that comes meanwhile must find its handler.
+        from cps_edge.service.gateway import Gateway
+
+        Gateway(lambda: config_from(args), supervisor).run()

@@ -1,0 +1,237 @@
+"""The loop: score whatever has arrived, with no timer, and in between do what falls due."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from cps_edge.config import Config
+from cps_edge.errors import UserError
+from cps_edge.model.session import Model
+from cps_edge.mqtt.failures import publish_refused
+from cps_edge.mqtt.link import Subscription, Terms
+from cps_edge.mqtt.outbox import Output
+from cps_edge.mqtt.session import Session
+from cps_edge.mqtt.topics import Inputs, Outputs, client_id
+from cps_edge.records.record import Message
+from cps_edge.service.feed import Feed
+from cps_edge.service.pipeline import Pipeline
+from cps_edge.service.state import LastRun, StateFolder
+from cps_edge.service.status import CRASH_NOTE, Status
+from cps_edge.service.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.5
+_QUIET_SECONDS = 15
+_STOP_SECONDS = 3
+_RELOADABLE = ("model", "mute", "alerts", "verdicts")
+_LOSSES = {
+    "dropped_by_broker": (
+        "messages-dropped",
+        "the broker dropped {} messages from the gateway's full queue; raise its max_queued_messages",
+    ),
+    "dropped_by_gateway": ("messages-dropped", "the gateway fell behind and dropped {} QoS 0 messages"),
+    "sessions_lost": (
+        "session-lost",
+        "the broker lost the gateway's session, and whatever was sent meanwhile; turn on its persistence",
+    ),
+}
+
+
+class Gateway:
+    def __init__(self, read_config: Callable[[], Config], supervisor: Supervisor) -> None:
+        self._read_config, self._supervisor = read_config, supervisor
+        self._config = config = read_config()
+        self._state = StateFolder(config)
+        self._topics = Outputs(config.prefix, config.id)
+        self._status = Status(self._topics.status, config.id, self._state.last_run.running)
+        self._session = self._new_session()
+        self._pipeline = Pipeline(config, Model.load(Path(config.model)), self._session.outbox.put)
+        self._feed = Feed(self._session, self._pipeline, self._state)
+        self._counts = Counter(reloads=0, reloads_failed=0, outputs_refused=0)
+        self._losses_told: Counter[str] = Counter()
+        self._greeted = 0
+        self._first_status: Output | None = None
+        self._next_tick = self._next_status = 0.0
+        self._quiet_at = float("inf")
+
+    def run(self) -> None:
+        # Ready even with the broker away, or a gateway that boots before its broker would be given up.
+        self._supervisor.notify("READY=1")
+        try:
+            while not self._supervisor.stop_requested:
+                if self._supervisor.reload_requested:
+                    self._supervisor.reload_requested = False
+                    self._reload()
+                self._step()
+            self._supervisor.notify("STOPPING=1")
+            self._stop()
+        except UserError:
+            self._save_run(running=False)
+            raise
+
+    def _new_session(self) -> Session:
+        config, topics = self._config, self._topics
+        # Our own status comes back at QoS 1, which shows a gap in the packet ids even if the plant is quiet.
+        readers = {
+            Subscription(topics.status, echo=True, required=False): self._on_status,
+            Subscription(topics.incidents, qos=0, required=False): self._on_incidents,
+        }
+        if config.input.format == "sparkplug":
+            readers[Subscription(f"{topics.births}/#", qos=0, required=False)] = self._on_birth
+        terms = Terms(client_id(config.id), config.input.limits.payload_bytes, True, self._status.will())
+        session = Session(config, terms, Inputs(config.filters, config.prefix), readers, self._on_refusal)
+        session.held_filters = self._state.last_run.filters
+        session.insistent = self._supervisor.is_systemd
+        return session
+
+    def _step(self) -> None:
+        session = self._session
+        if session.online and self._greeted != session.counters["connections"]:
+            self._greet()
+        self._feed.advance()
+        now = time.monotonic()
+        if now >= self._next_tick:
+            self._tick(now)
+        if now >= self._next_status:
+            self._publish_status("online")
+        until_due = min(self._next_tick, self._next_status) - now
+        session.exchange(min(until_due, self._feed.seconds_until_due()), [self._supervisor.waker])
+
+    def _greet(self) -> None:
+        session, config = self._session, self._config
+        assert session.link
+        self._tell_losses()
+        status = self._publish_status("online")
+        if not self._greeted:
+            self._first_status = status
+            session.insistent = True
+            self._quiet_at = time.monotonic() + _QUIET_SECONDS
+            self._save_run(running=True)
+        self._greeted = session.counters["connections"]
+        log.info(
+            "Online at %s (MQTT %s) with model %s: from %s to %s.",
+            *(config.address, session.link.protocol, self._pipeline.scorer.model.id),
+            *(" and ".join(config.filters), f"{config.prefix}/{config.id}/#"),
+        )
+
+    def _tick(self, now: float) -> None:
+        self._next_tick = now + TICK_SECONDS
+        self._supervisor.notify("WATCHDOG=1")
+        self._pipeline.alert(self._pipeline.watch.tick(now, self._session.online, self._pipeline.mutes))
+        self._tell_losses()
+        if self._session.online:
+            self._pipeline.report_withheld_errors()
+            self._publish_for_decoder()
+        if now >= self._quiet_at:
+            self._quiet_at = float("inf")
+            if not self._feed.messages:
+                log.warning(
+                    "Nothing has arrived yet. Check --topic, and that the broker's ACL lets us read: "
+                    "mosquitto accepts a forbidden subscription and then delivers nothing."
+                )
+
+    def _tell_losses(self) -> None:
+        for counter, (label, detail) in _LOSSES.items():
+            if new := self._session.counters[counter] - self._losses_told[counter]:
+                self._losses_told[counter] += new
+                self._trouble(label, detail.format(new))
+                self._next_status = 0
+
+    def _trouble(self, label: str, detail: str) -> None:
+        self._pipeline.alert(self._pipeline.watch.trouble(label, detail))
+
+    def _publish_for_decoder(self, final: bool = False) -> None:
+        for each in self._pipeline.intake.outgoing(self._topics.births, time.time(), final):
+            self._session.outbox.put(Output(each.topic, each.payload, int(each.retained), each.retained))
+
+    def _publish_status(self, state: str) -> Output | None:
+        self._next_status = time.monotonic() + self._config.status_seconds
+        if not self._session.online:
+            return None
+        status = self._status.report(state, self._summary() | self._pipeline.watch.status())
+        if not self._session.outbox.fits(status):
+            status = self._status.report(state, self._summary())
+        self._session.outbox.put(status)
+        return status
+
+    def _summary(self) -> dict[str, Any]:
+        session, pipeline = self._session, self._pipeline
+        notes = [CRASH_NOTE if self._state.last_run.running else None, self._state.problem]
+        counters = {**pipeline.counters(), **session.counters, **self._counts}
+        return {
+            "model": pipeline.scorer.model.id,
+            "protocol": session.link and session.link.protocol,
+            "topics": self._config.filters,
+            "mutes": pipeline.mutes,
+            "notes": [note for note in notes if note],
+            "counters": {"messages": self._feed.messages, **counters},
+            "waiting": {"inbox": len(session.inbox), "outbox": len(session.outbox)},
+        }
+
+    def _reload(self) -> None:
+        try:
+            wanted = self._read_config()
+            config = replace(self._config, **{key: getattr(wanted, key) for key in _RELOADABLE})
+            self._pipeline.reload(config, Model.load(Path(config.model)))
+        except UserError as error:
+            self._counts["reloads_failed"] += 1
+            log.error("Reload failed, and nothing has changed: %s", error)
+            self._trouble("reload-failed", f"the gateway keeps its model and settings: {error}")
+        else:
+            self._counts["reloads"] += 1
+            log.info("Reloaded: model %s, %d mutes.", self._pipeline.scorer.model.id, len(config.mute))
+            if wanted != config:
+                log.warning("Changes to keys other than %s wait for a restart.", ", ".join(_RELOADABLE))
+        self._next_status = 0
+
+    def _stop(self) -> None:
+        session = self._session
+        session.inbox.closed = True
+        self._work_while(lambda: bool(session.inbox))
+        self._feed.flush()
+        self._pipeline.report_withheld_errors()
+        self._pipeline.alert(self._pipeline.watch.stop())
+        self._publish_for_decoder(final=True)
+        self._publish_status("offline")
+        self._work_while(lambda: bool(session.outbox))
+        session.close()
+        self._save_run(running=False)
+        log.info("Stopped after %d verdicts.", self._pipeline.counters()["verdicts"])
+
+    def _work_while(self, unfinished: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _STOP_SECONDS
+        while self._session.online and unfinished() and time.monotonic() < deadline:
+            self._feed.advance()
+            self._session.exchange(0.01, [])
+
+    def _save_run(self, running: bool) -> None:
+        if self._greeted or running:
+            self._state.save_run(LastRun(running=running, filters=list(self._session.held_filters or ())))
+
+    def _on_status(self, message: Message) -> None:
+        if self._status.is_from_twin(message.payload):
+            detail = (
+                f"another gateway uses the id {self._config.id}, and each throws the other off the broker"
+            )
+            self._trouble("duplicate-id", f"{detail}; give each its own --id")
+
+    def _on_incidents(self, message: Message) -> None:
+        if message.retained:
+            self._pipeline.alert(self._pipeline.watch.recover(message.payload))
+
+    def _on_birth(self, message: Message) -> None:
+        if message.retained:
+            self._pipeline.intake.recall(message)
+
+    def _on_refusal(self, output: Output, reason: str) -> None:
+        refusal = publish_refused(self._config.address, output.topic, reason)
+        if output is self._first_status and not self._supervisor.is_systemd:
+            raise UserError(str(refusal))
+        self._counts["outputs_refused"] += 1
+        self._trouble("publish-refused", str(refusal))

@@ -1,0 +1,139 @@
+"""From messages to what the gateway publishes: assemble, score, watch. It touches no socket."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from cps_edge.alerts.alert import Alert
+from cps_edge.alerts.watch import Watch
+from cps_edge.config import Config
+from cps_edge.model.session import Model
+from cps_edge.mqtt.outbox import Output
+from cps_edge.mqtt.topics import Outputs
+from cps_edge.records.clock import format_time
+from cps_edge.records.intake import Intake
+from cps_edge.records.record import Record, Rejection
+from cps_edge.scoring.mutes import Mute
+from cps_edge.scoring.scorer import Scorer
+from cps_edge.service.rations import ErrorReports, Ration
+
+log = logging.getLogger(__name__)
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Pipeline:
+    def __init__(self, config: Config, model: Model, publish: Callable[[Output], None]) -> None:
+        _check_mutes(config, model)
+        self.config = config
+        self.intake = Intake(config.input, model.manifest)
+        self.scorer = Scorer(model)
+        self.watch = Watch(model.manifest, config.alerts, name=config.id, topics=config.filters)
+        self._topics = Outputs(config.prefix, config.id)
+        self._publish = publish
+        self._counts = Counter(verdicts=0, attacks=0, muted=0, rejected=0, alerts=0)
+        self._errors = ErrorReports()
+        self._logged_errors = Ration(5, 1 / 60)
+        self._logged_attacks, self._logged_health = Ration(20, 1 / 10), Ration(20, 1 / 10)
+
+    def reload(self, config: Config, model: Model) -> None:
+        _check_mutes(config, model)
+        self.alert(self.watch.reload(model.manifest, config.alerts))
+        self.config = config
+        self.intake.use(model.manifest)
+        self.scorer = Scorer(model, predecessor=self.scorer)
+
+    @property
+    def mutes(self) -> list[Mute]:
+        return [mute for mute in self.config.mute if mute.in_force(time.time())]
+
+    def counters(self) -> dict[str, int]:
+        return {**self._counts, **self.intake.counters(), **self.scorer.counters()}
+
+    def judge(self, items: Sequence[Record | Rejection], levels: Sequence[int]) -> None:
+        """Publish what each item comes to, a verdict at the QoS that `levels` gives for it."""
+        records = [item for item in items if type(item) is Record]
+        if len(records) < len(items):
+            self.reject([item for item in items if type(item) is Rejection])
+            levels = [qos for item, qos in zip(items, levels, strict=True) if type(item) is Record]
+        if not records:
+            return
+        try:
+            self._score(records, levels)
+        except Exception as error:
+            # A bug must cost no more than the record that shows it.
+            if len(records) > 1:
+                for record, qos in zip(records, levels, strict=True):
+                    self.judge([record], [qos])
+            else:
+                self._reject_for_bug(records[0], error)
+
+    def reject(self, rejections: Sequence[Rejection]) -> None:
+        self._counts["rejected"] += len(rejections)
+        if self._logged_errors.take():
+            log.warning("Rejected input from %r: %s", rejections[0].source, _printable(rejections[0].error))
+        self._send(self._topics.errors, self._errors.add(rejections))
+        self.watch.rejected(rejections)
+
+    def report_withheld_errors(self) -> None:
+        self._send(self._topics.errors, self._errors.summary())
+
+    def alert(self, alerts: Sequence[Alert]) -> None:
+        if not alerts:
+            return
+        self._counts["alerts"] += len(alerts)
+        # An incident is on the retained list from before it opens until after it closes, whenever we die.
+        opened = {alert.incident: alert for alert in alerts if alert.state == "open"}
+        self._send(self._topics.alerts, [_encode(each) for each in alerts if each.incident not in opened])
+        if any(alert.state != "update" for alert in alerts):
+            self._publish(Output(self._topics.incidents, self.watch.ledger(), retain=True))
+        self._send(self._topics.alerts, [_encode(each) for each in alerts if each.incident in opened])
+        for alert in opened.values():
+            if (self._logged_health if alert.health else self._logged_attacks).take():
+                log.warning("Alert: %s", _printable(alert.detail or f"{alert.label} at {alert.source}"))
+
+    def _score(self, records: list[Record], levels: Sequence[int]) -> None:
+        scored = self.scorer.score(records, self.mutes)
+        alerts = self.watch.scored(scored)
+        everything, rejections = self.config.verdicts == "all", []
+        for outcome, qos in zip(scored.outcomes, levels, strict=True):
+            if isinstance(outcome, Rejection):
+                rejections.append(outcome)
+                continue
+            if outcome.attack:
+                self._counts["attacks"] += 1
+            if outcome.muted:
+                self._counts["muted"] += 1
+            if everything or outcome.attack:
+                self._publish(Output(self._topics.verdicts(outcome.source), _encode(outcome), qos))
+        self._counts["verdicts"] += len(scored.verdicts)
+        self.alert(alerts)
+        if rejections:
+            self.reject(rejections)
+
+    def _reject_for_bug(self, record: Record, error: Exception) -> None:
+        if self._logged_errors.take():
+            log.error("Scoring a record failed, which is a bug in cps-edge.", exc_info=error)
+        reason = f"cps-edge failed on this record ({type(error).__name__}); its log has the details"
+        when = format_time(record.time)
+        self.reject(
+            [Rejection(key=record.key, ref=record.ref, source=record.source, time=when, error=reason)]
+        )
+
+    def _send(self, topic: str, payloads: list[bytes]) -> None:
+        for payload in payloads:
+            self._publish(Output(topic, payload))
+
+
+def _check_mutes(config: Config, model: Model) -> None:
+    for mute in config.mute:
+        if mute.in_force(time.time()):
+            mute.check_against(model.manifest)
+
+
+def _printable(text: str) -> str:
+    """Names come from the network, and must not forge a log line or steer a terminal."""
+    return text if text.isprintable() else repr(text)
