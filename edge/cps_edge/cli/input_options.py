@@ -1,14 +1,12 @@
 """The flags that say how to read messages, shared by every command that does."""
 
-import argparse
+from argparse import ArgumentParser, ArgumentTypeError
 from typing import get_args
 
-from msgspec.structs import replace
-
-from cps_edge.records.settings import Format, InputSettings, Streams
+from cps_edge.records.settings import Format, Streams
 
 
-def add_input_options(parser: argparse.ArgumentParser) -> None:
+def add_input_options(parser: ArgumentParser) -> None:
     parser.add_argument("--format", choices=get_args(Format), help="the payloads' format (default: json)")
     parser.add_argument(
         "--streams",
@@ -17,8 +15,7 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def input_settings(args: argparse.Namespace, configured: InputSettings) -> InputSettings:
-    """The config's settings, overridden by the flags that were given."""
-    return replace(
-        configured, format=args.format or configured.format, streams=args.streams or configured.streams
-    )
+def positive(text: str) -> float:
+    if not (number := float(text)) > 0:
+        raise ArgumentTypeError(f"{text} is not above zero")
+    return number

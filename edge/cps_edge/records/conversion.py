@@ -4,6 +4,8 @@ import math
 import struct
 from typing import Any
 
+import numpy as np
+
 from cps_edge.errors import BadInput, excerpt
 from cps_edge.records.encode import read_number
 from cps_edge.records.paths import alternatives
@@ -36,8 +38,15 @@ def _compute(rule: Conversion, inputs: list[object]) -> float | None:
     number = numbers[0]
     if rule.type:
         (number,) = struct.unpack(_LAYOUTS[rule.type], b"".join(map(_register, numbers)))
+    if rule.type == "float32":
+        number = shortest_decimal(number)
     # 3 x 0.1 must equal the 0.3 of the history, since a tree may split exactly there.
     return float(f"{number * rule.scale + rule.offset:.15g}")
+
+
+def shortest_decimal(single: float) -> float:
+    """A 32-bit float as a historian prints it: 0.1, and not 0.10000000149."""
+    return float(str(np.float32(single)))
 
 
 def _register(number: float) -> bytes:

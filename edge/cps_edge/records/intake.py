@@ -74,7 +74,9 @@ class Intake:
     def recall(self, message: Message) -> None:
         """Take back a retained message that `outgoing` gave before a restart."""
         for reading in self._decoder.recall(message):
-            self._join(self._identify(reading, message, self._mapping(reading.sender)), message.arrived)
+            reading.event = False
+            self._identify(reading, reading.topic, self._mapping(reading.topic))
+            self._join(reading, message.arrived)
 
     def counters(self) -> dict[str, int]:
         held = {"senders": self._joiner.senders, "held_values": self._joiner.held_values}
@@ -102,51 +104,52 @@ class Intake:
             key = record_key(topic, message.payload[:limit].strip())
             return [Reading(topic[:MAX_TEXT], {}, key=key, error=str(error))]
         for position, reading in enumerate(readings):
-            self._identify(reading, message, mapping)
-            if len(readings) == 1:
-                reading.key = record_key(reading.source, message.payload.strip())
-            else:
-                content = f"{position} {reading.error}".encode() if reading.error else reading.content()
-                reading.key = record_key(reading.source, content)
+            reading.event &= not message.retained
+            if reading.error:
+                reading.key = record_key(topic, f"{position} {reading.error}".encode())
+                continue
+            self._identify(
+                reading, reading.topic or topic, self._mapping(reading.topic) if reading.topic else mapping
+            )
+            content = message.payload.strip() if len(readings) == 1 else reading.content()
+            reading.key = record_key(reading.source, content)
         return readings
 
-    def _identify(self, reading: Reading, message: Message, mapping: Mapping) -> Reading:
-        """Give a reading its ref, field names, source and time, or else an error."""
-        if reading.error:
-            return reading
-        values, publisher = reading.values, reading.source
-        ref = values.get(REF_KEY)
+    def _identify(self, reading: Reading, topic: str, mapping: Mapping) -> None:
+        """Give a reading its ref, field names, source, time and sender, or else an error."""
+        publisher = reading.source
+        ref = reading.values.get(REF_KEY)
         if type(ref) in (int, float) or (type(ref) is str and len(ref) <= MAX_TEXT):
             reading.ref = ref
         try:
             if mapping.source:
-                reading.source = fill(mapping.source, message.topic, (values, *reading.labels))
+                reading.source = fill(mapping.source, topic, (reading.values, *reading.labels))
                 reading.named = True
             if mapping.fields:
-                values = reading.values = convert(values, mapping.fields)
-            if self._source_field and not mapping.source and values.get(self._source_field) is not None:
-                reading.source, reading.named = as_name(values[self._source_field]), True
-            self._read_time(reading)
+                reading.values = convert(reading.values, mapping.fields)
+            if self._source_field and not reading.named:
+                self._read_source(reading, self._source_field)
+            if reading.time is None:
+                self._read_time(reading)
         except BadInput as error:
             reading.error = str(error)
         if not self._has_model:  # A recording has its own keys for these.
             for key in (*self._time_keys, REF_KEY):
-                values.pop(key, None)
-        if self._mode != "parts":
-            reading.sender = reading.source
-        elif reading.named or reading.sender:
+                reading.values.pop(key, None)
+        if self._mode == "parts" and (reading.named or reading.sender):
             reading.sender = record_key(publisher, f"{reading.source}\0{reading.sender}".encode())
         else:
-            reading.sender = publisher
-        reading.event &= not message.retained
-        return reading
+            reading.sender = reading.source
+
+    def _read_source(self, reading: Reading, field: str) -> None:
+        if (name := reading.values.get(field)) is not None:
+            reading.source, reading.named = as_name(name), True
 
     def _read_time(self, reading: Reading) -> None:
-        if reading.time is None:
-            for key in self._time_keys:
-                if (time := reading.values.get(key)) is not None:
-                    reading.time = parse_time(time)
-                    return
+        for key in self._time_keys:
+            if (time := reading.values.get(key)) is not None:
+                reading.time = parse_time(time)
+                return
 
     def _join(self, reading: Reading, now: float) -> list[Reading] | None:
         if not reading.error:

@@ -23,6 +23,8 @@ class Reading(Struct, gc=False):
     event: bool = True
     """Otherwise it changes held values and makes no record."""
     error: str | None = None
+    topic: str = ""
+    """The topic whose mapping applies, if that is not the message's."""
     labels: tuple[dict[str, Any], ...] = ()
     """Where a template may look for the source, besides the values."""
 

@@ -31,7 +31,19 @@ def record_line(record: Record) -> bytes:
     return recording_line(record.values, record.time, record.source, record.ref)
 
 
-def check_version(row: Mapping[str, Any]) -> None:
+def recorded_source(line: bytes) -> str | None:
+    """The source of a line, if it comes from a recording and has one."""
+    if b'"_' not in line:
+        return None
+    try:
+        row = _decode(line)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    _check_version(row)
+    return source if isinstance(source := row.get(SOURCE_KEY), str) else None
+
+
+def _check_version(row: Mapping[str, Any]) -> None:
     if (version := row.get(VERSION_KEY, VERSION)) != VERSION:
         raise UserError(
             f"the recording is in version {excerpt(version)}, and this release reads {VERSION}; "
@@ -50,7 +62,7 @@ def read_recording(lines: Iterable[bytes]) -> Iterator[tuple[bytes, dict[str, An
             if number > 1 and not line.endswith(b"\n"):
                 return
             raise UserError(f"line {number} of the recording is not a JSON object ({error})") from None
-        check_version(row)
+        _check_version(row)
         row.pop(VERSION_KEY, None)
         yield line.strip(), row
 
