@@ -1,0 +1,132 @@
+"""The report's opening in plain words, and how it writes numbers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scipy.special import gammaincinv
+
+from cps_edge.model.manifest import Manifest
+from cps_train.evaluation.assess import Evaluation
+from cps_train.evaluation.figures import ClassFigures
+
+_CAUGHT = 0.9
+_NAMED = 6
+_FEW_ROWS = 30
+_UNITS = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
+
+
+@dataclass(frozen=True)
+class Answer:
+    question: str
+    figure: str
+    """Empty if the data cannot answer the question."""
+    meaning: str
+    sentences: list[str]
+
+
+def answers(evaluation: Evaluation, manifest: Manifest) -> list[Answer]:
+    return [_caught(evaluation, manifest), _missed(evaluation, manifest), _false_alerts(evaluation)]
+
+
+def percent(share: float | None) -> str:
+    """Never rounded to 0% or 100% unless it is."""
+    if share is None:
+        return "-"
+    if share in (0, 1):
+        return f"{share:.0%}"
+    if not 0.0001 <= share <= 0.9999:
+        return "<0.01%" if share < 0.5 else ">99.99%"
+    return f"{share:.1%}" if 0.01 <= share <= 0.999 else f"{share:.2%}"
+
+
+def number(value: float) -> str:
+    whole = isinstance(value, int) or 100 <= abs(value) < 1e12
+    return f"{value:,.0f}" if whole else f"{value:.3g}"
+
+
+def duration(seconds: float) -> str:
+    unit, size = next(((unit, size) for unit, size in _UNITS if seconds >= 2 * size), ("s", 1))
+    return f"{number(round(seconds / size, 1) or seconds)} {unit}"
+
+
+def _caught(evaluation: Evaluation, manifest: Manifest) -> Answer:
+    question, tested = "What is caught", _tested(evaluation)
+    if not tested:
+        sentences = ["The scored rows hold no attack, so they cannot show what would be caught."]
+        if manifest.checks:
+            sentences.append(
+                f"It flags a record that breaks any of {len(manifest.checks)} checks on normal behaviour."
+            )
+        return Answer(question, "", "", sentences)
+    sentences = []
+    if (incidents := evaluation.incidents) and incidents.median_delay is not None:
+        delay = f"within {duration(incidents.median_delay)}" if incidents.median_delay else "at once"
+        sentences.append(
+            f"{incidents.found:,} of {incidents.attacks:,} attacks opened an alert, at least half of those {delay}."
+        )
+    if caught := [each.name for each in tested if (each.flagged or 0) >= _CAUGHT]:
+        sentences.append(f"Flagged at least 9 times in 10: {_listed(caught)}.")
+    return Answer(
+        question, percent(_flagged_share(tested)), f"of {_kind(tested)} records were flagged", sentences
+    )
+
+
+def _missed(evaluation: Evaluation, manifest: Manifest) -> Answer:
+    tested, sentences = _tested(evaluation), []
+    if (incidents := evaluation.incidents) and incidents.found < incidents.attacks:
+        sentences.append(
+            f"{incidents.attacks - incidents.found:,} of {incidents.attacks:,} attacks opened no new alert."
+        )
+    weakest = sorted(tested, key=lambda each: each.flagged or 0)
+    if missed := [
+        f"{each.name} ({percent(1 - share)})" for each in weakest if (share := each.flagged or 0) < _CAUGHT
+    ]:
+        sentences.append(f"Most often missed: {_listed(missed)}.")
+    if scarce := [each.name for each in evaluation.figures.classes[1:] if each.rows < _FEW_ROWS]:
+        sentences.append(f"Too few rows to judge: {_listed(scarce)}.")
+    sentences.append(
+        "An attack that keeps every field within its normal behaviour can pass."
+        if manifest.checks
+        else "This model knows only the classes it was trained on. Expect it to miss other attacks."
+    )
+    figure = percent(1 - _flagged_share(tested)) if tested else ""
+    return Answer("What is missed", figure, f"of {_kind(tested)} records passed as normal", sentences)
+
+
+def _false_alerts(evaluation: Evaluation) -> Answer:
+    question, share, incidents = (
+        "False alerts to expect",
+        evaluation.figures.false_alarms,
+        evaluation.incidents,
+    )
+    if share is None:
+        return Answer(question, "", "", ["The scored rows hold no normal operation."])
+    if incidents is None:
+        why = "The history has no clock, so alerts a day cannot be counted."
+        scale = f"At one record a second, that is {share * 86_400:,.0f} flagged records a day."
+        return Answer(question, percent(share), "of normal records were flagged", [why, scale])
+    # The upper end of the exact 95% interval for a Poisson count.
+    most = float(gammaincinv(incidents.false_alerts + 1, 0.975)) / incidents.days
+    sentences = [
+        f"There were {incidents.false_alerts:,} in {duration(incidents.days * 86_400)} of data, "
+        f"so the true rate could be up to {number(float(f'{most:.2g}'))} a day.",
+        f"{percent(share)} of normal records were flagged.",
+    ]
+    return Answer(question, number(float(f"{incidents.false_alerts_per_day:.2g}")), "a day", sentences)
+
+
+def _tested(evaluation: Evaluation) -> list[ClassFigures]:
+    return [each for each in evaluation.figures.classes[1:] if each.rows]
+
+
+def _flagged_share(classes: Sequence[ClassFigures]) -> float:
+    return sum(each.rows * (each.flagged or 0) for each in classes) / sum(each.rows for each in classes)
+
+
+def _kind(classes: Sequence[ClassFigures]) -> str:
+    return " and ".join(sorted({each.kind for each in classes}))
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more
