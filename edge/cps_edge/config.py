@@ -16,7 +16,7 @@ from cps_edge.records.settings import InputSettings
 from cps_edge.scoring.mutes import Mute
 
 VERSION = 1
-_PATH_KEYS = ("model", "state_dir", "password_file", "ca_file", "cert_file", "key_file", "evidence")
+PATH_KEYS = ("model", "state_dir", "password_file", "ca_file", "cert_file", "key_file", "evidence")
 
 
 class Config(BrokerSettings, frozen=True, kw_only=True):
@@ -70,6 +70,6 @@ def _read(path: Path) -> dict[str, Any]:
         )
     for part in (table, table.get("alerts")):
         if isinstance(part, dict):
-            paths = {key: part[key] for key in _PATH_KEYS if isinstance(part.get(key), str)}
+            paths = {key: part[key] for key in PATH_KEYS if isinstance(part.get(key), str)}
             part.update({key: str(path.parent / value) for key, value in paths.items()})
     return table

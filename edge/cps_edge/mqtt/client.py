@@ -24,11 +24,13 @@ _MAX_PAYLOAD = Limits().payload_bytes
 class Client:
     """One connection. Any failure raises `LinkFailed`; leaving the block waits for what was published."""
 
-    def __init__(self, settings: BrokerSettings, max_payload: int = _MAX_PAYLOAD) -> None:
+    def __init__(
+        self, settings: BrokerSettings, max_payload: int = _MAX_PAYLOAD, client_id: str = ""
+    ) -> None:
         self._address = settings.address
         self._deliveries: list[Delivery] = []
         self._outbox = Outbox(self._refuse)
-        terms = Terms(f"cps-{os.urandom(8).hex()}", max_payload)
+        terms = Terms(client_id or f"cps-{os.urandom(8).hex()}", max_payload)
         self._link = connect(settings, terms, self._outbox, self._deliveries.append)
         self.protocol = self._link.protocol
 

@@ -7,6 +7,7 @@ properties that it cannot parse. Either message would come back with the session
 import io
 import socket
 import ssl
+import sys
 import time
 from collections.abc import Callable
 
@@ -49,6 +50,7 @@ class Wire:
         self._oversize = bytes(max_payload + 1)
         self._received = b""
         self._to_skip = 0
+        self._owes_tcp_ack = False
         self._for_paho = io.BytesIO()
         self.unread = 0
         """Bytes of whole packets that paho has yet to read."""
@@ -63,12 +65,18 @@ class Wire:
             return
         if not chunk:
             raise ConnectionResetError
+        self._owes_tcp_ack = True
         skipped = min(self._to_skip, len(chunk))
         self._to_skip -= skipped
         others = self._split(self._received + chunk[skipped:])
         self._for_paho, self.unread = io.BytesIO(others), len(others)
 
     def flush(self) -> None:
+        if self._owes_tcp_ack and not self.unsent and sys.platform == "linux":
+            # A default mosquitto holds its next small packet until the last is acknowledged, which the
+            # kernel puts off for 40 ms if it has nothing to send.
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        self._owes_tcp_ack = False
         try:
             while self.unsent:
                 del self.unsent[: self._socket.send(self.unsent)]

@@ -1,0 +1,1 @@
+"""Measuring a model on the machine that will run it."""

@@ -1,0 +1,71 @@
+import random
+import socket
+import tracemalloc
+
+import pytest
+
+from cps_edge.mqtt.wire import Wire
+
+PUBACK = b"\x40\x02\x00\x07"
+
+
+def length(number):
+    return bytes([number]) if number < 128 else bytes([number % 128 + 128]) + length(number // 128)
+
+
+def publish(topic, payload, packet_id=0, properties=b""):
+    body = len(topic).to_bytes(2) + topic + (packet_id.to_bytes(2) if packet_id else b"")
+    body += length(len(properties)) + properties + payload
+    return bytes([0x32 if packet_id else 0x30]) + length(len(body)) + body
+
+
+@pytest.fixture
+def read():
+    """Pass chunks through a wire, and give the deliveries and the bytes left for paho."""
+    ours, theirs = socket.socketpair()
+
+    def run(chunks):
+        deliveries, others = [], b""
+        wire = Wire(ours, True, 1000, deliveries.append)
+        for chunk in chunks:
+            theirs.sendall(chunk)
+            wire.fill()
+            others += wire.recv(wire.unread) if wire.unread else b""
+        return deliveries, others
+
+    with ours, theirs:
+        yield run
+
+
+def cut(stream, sizes):
+    at = 0
+    while at < len(stream):
+        size = sizes()
+        yield stream[at : at + size]
+        at += size
+
+
+@pytest.mark.parametrize("largest", [1, 7, 500])
+def test_where_the_stream_is_cut_changes_nothing(read, largest):
+    generator = random.Random(largest)
+    sent = [(f"t/{n}", generator.randbytes(generator.randrange(300)), n % 3) for n in range(40)]
+    stream = b"".join(publish(t.encode(), p, i, generator.randbytes(i * 70)) + PUBACK for t, p, i in sent)
+    deliveries, others = read(cut(stream, lambda: generator.randint(1, largest)))
+    assert [(each.message.topic, each.message.payload, each.packet_id) for each in deliveries] == sent
+    assert others == PUBACK * 40
+
+
+def test_a_huge_message_is_skipped_without_being_held(read):
+    stream = publish(b"huge", bytes(20_000_000), 5) + publish(b"next", b"1")
+    tracemalloc.start()
+    (huge, following), _ = read(cut(stream, lambda: 50_000))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (huge.message.topic, huge.packet_id, len(huge.message.payload)) == ("huge", 5, 1001)
+    assert following.message.payload == b"1"
+    assert peak < 1_000_000
+
+
+def test_a_topic_that_is_not_utf8_is_still_delivered(read):
+    (delivery,), _ = read([publish(b"a\xff", b"1")])
+    assert delivery.message.topic == "a\ufffd"
