@@ -27,6 +27,7 @@ class Part:
     arrived: float = 0.0
     key: str = ""
     ref: str | int | float | None = None
+    fresh: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -81,13 +82,14 @@ class Grouping:
             self._unnamed[sender] = None
         return sender
 
-    def forget(self, key: str) -> None:
+    def forget(self, key: str) -> Sender:
         sender = self.senders.pop(key)
         self._unnamed.pop(sender, None)
         del self._namesakes[sender.name][sender]
         if not self._namesakes[sender.name]:
             del self._namesakes[sender.name]
         sender.group.senders.remove(sender)
+        return sender
 
     def moves(self, sender: Sender, grew: bool) -> list[tuple[Sender, Group]]:
         """The changes of group that a report from `sender` calls for."""

@@ -17,6 +17,7 @@ from cps_edge.records.recording import REF_KEY, TIME_KEY
 from cps_edge.records.settings import MAX_TEXT, InputSettings, Mapping
 
 _COUNTS = ("messages_held", "messages_retained", "messages_ignored", "input_rejected")
+_MOST_JOINED_VALUES = 1_000_000
 
 
 class Intake:
@@ -47,12 +48,15 @@ class Intake:
         """What a message yields, after any rows that fell due before it arrived. Never raises."""
         now = message.arrived
         rows = self._joiner.due(now)
-        earlier, held = len(rows), False
+        earlier, held, room = len(rows), False, _MOST_JOINED_VALUES
         for reading in self._read(message):
+            if room < 0:
+                reading.error = f"the message's records have over {_MOST_JOINED_VALUES} values once joined"
             ended = self._join(reading, now)
-            if ended is not None:
-                rows += ended
-                held = True
+            held = held or ended is not None
+            for row in ended or ():
+                rows.append(row)
+                room -= len(row.values)
         if len(rows) == earlier:
             kind = "retained" if message.retained else "held" if held else "ignored"
             self._counts[f"messages_{kind}"] += 1
@@ -94,7 +98,7 @@ class Intake:
             if len(topic) > MAX_TEXT:
                 raise BadInput(f"the topic is longer than {MAX_TEXT} characters")
             if len(message.payload) > limit:
-                raise BadInput(f"the payload is over the limit of {limit} bytes (input.limits.payload_bytes)")
+                raise self._settings.limits.exceeded("payload_bytes")
             if self._settings.ignore and self._ignored.fullmatch(topic):
                 self._decoder.overhear(message)
                 return []

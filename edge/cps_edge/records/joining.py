@@ -5,7 +5,6 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
-from cps_edge.errors import BadInput
 from cps_edge.model.manifest import Field
 from cps_edge.records.grouping import Group, Grouping, Part, Sender
 from cps_edge.records.reading import Reading, record_key
@@ -21,7 +20,7 @@ class Joiner:
         self._mode = mode
         self._wait = wait
         self._limits = limits
-        self._fields: frozenset[str] = frozenset()
+        self._fields: set[str] = set()
         self._grouping = Grouping(frozenset(), math.inf)
         # For each length of wait, the open rows and when each last grew, oldest first.
         self._hasty: OrderedDict[Group, float] = OrderedDict()
@@ -32,11 +31,11 @@ class Joiner:
 
     def expect(self, fields: Sequence[Field], stale: float) -> None:
         """Say what a row needs. With no fields, it takes whatever is sent."""
-        self._fields = frozenset(field.name for field in fields)
+        self._fields = {field.name for field in fields}
         self._grouping.required = frozenset(field.name for field in fields if field.required)
         self._grouping.stale = stale
-        for sender in self._grouping.senders.values():
-            sender.whole = sender.whole and self._fields <= sender.fields
+        for key in [key for key, sender in self._grouping.senders.items() if sender.whole]:
+            self._forget(key)
 
     @property
     def senders(self) -> int:
@@ -64,17 +63,23 @@ class Joiner:
         if sender is not None and sender.whole:
             sender.heard = now
             sender.reports += 1
-            return [reading] if reading.event else []
-        if self._mode == "off":
-            return [reading] if reading.event else []
+        elif self._mode != "off":
+            return self._hold(sender, reading, now)
+        return [reading] if reading.event else []
+
+    def _hold(self, sender: Sender | None, reading: Reading, now: float) -> list[Reading] | None:
         values = self._wanted(reading.values)
-        if not values and self._mode == "parts":
+        if not (values or sender) and self._mode == "parts":
             return [reading] if reading.event else None
-        if not self._has_room(sender, values, now):
-            return self._pass_unheld(reading)
+        if not (sender and sender.fields.issuperset(values)) and (
+            limit := self._limit_passed(sender, values, now)
+        ):
+            if not self._needs_nothing_held(values):
+                raise self._limits.exceeded(limit)
+            return [reading] if reading.event else []
         sender = sender or self._grouping.admit(reading, now)
         sender.heard = now
-        if not values:
+        if not values and self._mode != "parts":
             # Other tags are no fault, unless the source turns out to have none of the model's.
             lost = reading.event and not sender.fields and now - sender.since > self._wait * PATIENCE
             return [reading] if lost else None
@@ -90,16 +95,14 @@ class Joiner:
             if (name in fields if fields else len(name) <= MAX_TEXT)
         }
 
-    def _has_room(self, sender: Sender | None, values: dict[str, Any], now: float) -> bool:
-        def fits() -> bool:
+    def _limit_passed(self, sender: Sender | None, values: dict[str, Any], now: float) -> str | None:
+        def passed() -> str | None:
             more = len(values.keys() - sender.fields if sender else values)
-            return self.held_values + more <= self._limits.held_values and (
-                sender is not None or self.senders < self._limits.sources
-            )
+            return self._limits.passed_by(self.senders + (sender is None), self.held_values + more)
 
-        if not fits() and abs(now - self._swept) > _STRAY_SECONDS:
+        if passed() and abs(now - self._swept) > _STRAY_SECONDS:
             self._sweep(now, keep=sender)
-        return fits()
+        return passed()
 
     def _sweep(self, now: float, keep: Sender | None) -> None:
         """Forget strays and the long silent. A live sender never gives way to a new one."""
@@ -108,17 +111,14 @@ class Joiner:
             stray = sender.reports <= 1 and len(sender.group.senders) == 1
             silent = now - sender.heard > (_STRAY_SECONDS if stray else self._grouping.stale)
             if silent and sender is not keep and not sender.group.fresh:
-                self.held_values -= len(sender.fields)
-                self._grouping.forget(key)
+                self._forget(key)
 
-    def _pass_unheld(self, reading: Reading) -> list[Reading]:
-        needed = self._grouping.required or self._fields
-        if self._mode == "parts" and needed <= reading.values.keys():
-            return [reading] if reading.event else []
-        raise BadInput(
-            f"no room to hold this source's values: the limits are {self._limits.sources} sources and "
-            f"{self._limits.held_values} values (input.limits.sources, input.limits.held_values)"
-        )
+    def _forget(self, key: str) -> None:
+        sender = self._grouping.forget(key)
+        self.held_values -= 0 if sender.whole else len(sender.fields)
+
+    def _needs_nothing_held(self, values: dict[str, Any]) -> bool:
+        return self._mode == "parts" and (self._grouping.required or self._fields) <= values.keys()
 
     def _regroup(self, sender: Sender, values: dict[str, Any], now: float) -> None:
         known = len(sender.fields)
@@ -149,12 +149,14 @@ class Joiner:
             if reading.event:
                 group.paused |= bool(group.fresh) and now - group.fresh[-1].arrived >= self._wait
                 group.fresh.append(part)
+                part.fresh = True
         if not reading.event:
             return rows
         if self._complete(group):
             rows.append(self._close(group))
             if self._mode == "parts" and self._fields and self._fields <= sender.fields:
-                sender.whole, sender.parts = True, {}
+                self.held_values -= len(sender.fields)
+                sender.whole, sender.parts, sender.fields = True, {}, self._fields
         else:
             self._schedule(group, now)
         return rows
@@ -162,7 +164,7 @@ class Joiner:
     def _starts_row(self, sender: Sender, names: list[str], time: float | None) -> bool:
         fresh = sender.group.fresh
         known = [sender.parts[name] for name in names if name in sender.parts]
-        if not set(known).isdisjoint(fresh):
+        if any(part.fresh for part in known):
             return True
         if time is None or (latest := fresh[-1].time) is None:
             return False
@@ -191,8 +193,12 @@ class Joiner:
         group.steady = _all_reported(group) and not group.paused
         group.fresh, group.paused = [], False
         group.rows += 1
+        for part in fresh:
+            part.fresh = False
         self._schedule(group, 0.0)
+        return self._assemble(group, fresh)
 
+    def _assemble(self, group: Group, fresh: list[Part]) -> Reading:
         now = fresh[-1].arrived
         time = max((part.time for part in fresh if part.time is not None), default=None)
         ref = next((part.ref for part in reversed(fresh) if part.ref is not None), None)

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from cps_edge.errors import BadInput, excerpt
-from cps_edge.records.settings import MAX_TEXT, Paths
+from cps_edge.records.settings import MAX_TEXT, Limits, Paths
+
+Branch = dict[str, Any] | list[Any]
 
 ABSENT: Any = object()
 _PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -25,6 +27,14 @@ def find(paths: Paths, *scopes: object) -> Any:
     return ABSENT
 
 
+def find_scalar(paths: Paths, *scopes: object) -> Any:
+    """The same, cut down to size: an envelope's value is read again for each of its records."""
+    found = find(paths, *scopes)
+    if isinstance(found, dict | list):
+        return type(found)()
+    return found[: MAX_TEXT + 1] if isinstance(found, str) else found
+
+
 def _follow(path: str, node: object) -> Any:
     while path:
         if isinstance(node, dict) and path in node:  # The plant's own keys may hold dots.
@@ -39,23 +49,25 @@ def _follow(path: str, node: object) -> Any:
     return node
 
 
-def flatten(node: dict[str, Any] | list[Any], nesting: int) -> dict[str, Any]:
+def flatten_each(nodes: Iterable[Branch], limits: Limits) -> list[dict[str, Any]]:
     """Nested keys and positions in arrays, joined with dots."""
-    flat: dict[str, Any] = {}
+    room = limits.values
 
-    def descend(prefix: str, branch: dict[str, Any] | list[Any], depth: int) -> None:
-        if depth > nesting:
-            raise BadInput(f"nested deeper than the limit of {nesting} (input.limits.nesting)")
+    def descend(flat: dict[str, Any], prefix: str, branch: Branch, depth: int) -> dict[str, Any]:
+        nonlocal room
+        room -= len(branch)
+        if room < 0 or depth > limits.nesting:
+            raise limits.exceeded("values" if room < 0 else "nesting")
         if len(prefix) > MAX_TEXT:
             raise BadInput(f"a name is longer than {MAX_TEXT} characters")
         for key, value in branch.items() if isinstance(branch, dict) else enumerate(branch):
             if isinstance(value, dict | list):
-                descend(f"{prefix}{key}.", value, depth + 1)
+                descend(flat, f"{prefix}{key}.", value, depth + 1)
             else:
                 flat[f"{prefix}{key}"] = value
+        return flat
 
-    descend("", node, 1)
-    return flat
+    return [descend({}, "", node, 1) for node in nodes]
 
 
 def as_name(value: object) -> str:
@@ -74,7 +86,7 @@ def fill(template: str, topic: str, scopes: Iterable[object]) -> str:
         if levels := _LEVELS.fullmatch(placeholder[1]):
             found = _pick_levels(topic, *(None if bound is None else int(bound) for bound in levels.groups()))
         else:
-            found = find(placeholder[1], *scopes)
+            found = find_scalar(placeholder[1], *scopes)
         if found is ABSENT:
             raise BadInput(f"the message has nothing for {placeholder[0]} in its mapping")
         return as_name(found)

@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from cps_edge.errors import BadInput
+
 Format = Literal["json", "influx", "tags", "sparkplug"]
 Streams = Literal["one", "per-topic"]
 JoinMode = Literal["parts", "changes", "tags", "off"]
@@ -16,6 +18,15 @@ Seconds = Annotated[float, Meta(gt=0)]
 
 MAX_TEXT = 512
 """Characters in a topic, a source, a field's name or a held value."""
+
+_LIMITED = {
+    "payload_bytes": "bytes in a payload",
+    "nesting": "levels of nesting",
+    "records": "records in a message",
+    "values": "values in a message",
+    "sources": "sources whose values are held",
+    "held_values": "held values",
+}
 
 
 class Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -64,8 +75,19 @@ class Limits(Table, frozen=True):
     payload_bytes: Positive = 1_000_000
     nesting: Annotated[int, Meta(ge=1, le=100)] = 16
     records: Positive = 10_000
+    values: Positive = 100_000
     sources: Positive = 10_000
     held_values: Positive = 200_000
+
+    def passed_by(self, sources: int, held_values: int) -> str | None:
+        """The limit that holding so much would break."""
+        return (
+            "sources" if sources > self.sources else "held_values" if held_values > self.held_values else None
+        )
+
+    def exceeded(self, limit: str) -> BadInput:
+        what = _LIMITED[limit]
+        return BadInput(f"over the limit of {getattr(self, limit)} {what} (input.limits.{limit})")
 
 
 class InputSettings(Table, frozen=True):

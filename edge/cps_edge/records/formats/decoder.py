@@ -14,15 +14,15 @@ class Decoder(ABC):
     """Seconds for which a held value is good: three of the slowest usual reporting period."""
 
     def __init__(self, settings: InputSettings) -> None:
-        self.settings = settings
+        self.settings, self.limits = settings, settings.limits
 
     @abstractmethod
     def decode(self, message: Message, mapping: Mapping) -> list[Reading]:
         """Raises BadInput if the whole message is unusable. One bad reading among several has an `error`."""
 
     def check_count(self, records: int) -> None:
-        if records > (limit := self.settings.limits.records):
-            raise BadInput(f"more than the limit of {limit} records in a message (input.limits.records)")
+        if records > self.limits.records:
+            raise self.limits.exceeded("records")
 
     # The rest is for formats in which one message depends on another.
 

@@ -26,6 +26,8 @@ _SWITCHES = {"t": True, "true": True, "f": False, "false": False}
 
 class InfluxDecoder(Decoder):
     def decode(self, message: Message, mapping: Mapping) -> list[Reading]:
+        if message.payload.count(b"=") > self.limits.values:
+            raise self.limits.exceeded("values")
         lines = [line.strip() for line in as_text(message.payload).split("\n")]
         lines = [line for line in lines if line and not line.startswith("#")]
         if not lines:

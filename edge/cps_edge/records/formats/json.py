@@ -9,7 +9,7 @@ import msgspec
 from cps_edge.errors import BadInput, excerpt
 from cps_edge.records.clock import parse_time
 from cps_edge.records.formats.decoder import Decoder
-from cps_edge.records.paths import ABSENT, alternatives, as_name, fill, find, flatten
+from cps_edge.records.paths import ABSENT, alternatives, as_name, fill, find, find_scalar, flatten_each
 from cps_edge.records.reading import Reading
 from cps_edge.records.record import Message
 from cps_edge.records.settings import Mapping
@@ -18,6 +18,7 @@ PLAIN = Mapping()
 Scopes = tuple[Any, ...]
 """A record, then what encloses it, from the inside out."""
 
+_BRACKET = ord("[")
 _decode = msgspec.json.Decoder().decode
 
 
@@ -26,28 +27,41 @@ class JsonDecoder(Decoder):
         payload = message.payload
         try:
             document = _decode(payload)
+            # With one brace and no bracket, it is flat already.
+            if (
+                mapping is PLAIN
+                and type(document) is dict
+                and payload.rfind(b"{") == 0
+                and _BRACKET not in payload
+            ):
+                return [Reading(message.topic, document)]
+            return self._read_all(message.topic, document, mapping)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise BadInput(f"not JSON ({error})") from None
         except RecursionError:
-            limit = self.settings.limits.nesting
-            raise BadInput(f"nested deeper than the limit of {limit} (input.limits.nesting)") from None
-        if mapping is PLAIN and type(document) is dict and payload.rfind(b"{") == 0 and 0x5B not in payload:
-            return [Reading(message.topic, document)]  # One brace and no bracket: it is flat already.
+            raise self.limits.exceeded("nesting") from None
 
-        records = list(islice(_find_records(document, mapping), self.settings.limits.records + 1))
+    def _read_all(self, topic: str, document: object, mapping: Mapping) -> list[Reading]:
+        records = list(islice(_find_records(document, mapping), self.limits.records + 1))
+        self.check_count(len(records))
         readings: list[Reading] = []
+        values = 0
         for scopes in records:
             try:
-                readings += self._read(message.topic, scopes, mapping)
+                found = self._read(topic, scopes, mapping)
             except BadInput as error:
                 if len(records) == 1:
                     raise
-                readings.append(Reading(message.topic, {}, error=str(error)))
-        self.check_count(max(len(records), len(readings)))
+                found = [Reading(topic, {}, error=str(error))]
+            readings += found
+            values += sum(len(reading.values) for reading in found)
+            if values > self.limits.values:
+                raise self.limits.exceeded("values")
+        self.check_count(len(readings))
         return readings
 
     def _read(self, topic: str, scopes: Scopes, mapping: Mapping) -> list[Reading]:
-        if any(find(path, *scopes) in unwanted for path, unwanted in mapping.skip.items()):
+        if any(find_scalar(path, *scopes) in unwanted for path, unwanted in mapping.skip.items()):
             return []
         body = _require(mapping.values, scopes[0])
         if mapping.field:
@@ -63,12 +77,12 @@ class JsonDecoder(Decoder):
             raise BadInput(f"expected a JSON object of values, not {excerpt(body)}")
 
         shared_time, good = _read_time(mapping, *scopes), _is_good(mapping, scopes[0])
-        readings = []
-        for nested, time in scans:
-            values = flatten(nested, self.settings.limits.nesting)
-            values = values if good else dict.fromkeys(values)
-            readings.append(Reading(topic, values, shared_time if time is None else time, labels=scopes))
-        return readings
+        self.check_count(len(scans))
+        flat = flatten_each([nested for nested, _ in scans], self.limits)
+        return [
+            Reading(topic, values if good else dict.fromkeys(values), time or shared_time, labels=scopes)
+            for values, (_, time) in zip(flat, scans, strict=True)
+        ]
 
 
 def _find_records(document: object, mapping: Mapping) -> Iterator[Scopes]:
@@ -109,10 +123,10 @@ def _gather(items: list[tuple[str, Any]], mapping: Mapping) -> list[tuple[Any, f
 
 
 def _is_good(mapping: Mapping, node: object) -> bool:
-    quality = find(mapping.quality, node)
+    quality = find_scalar(mapping.quality, node)
     return quality is ABSENT or quality in mapping.good
 
 
 def _read_time(mapping: Mapping, *scopes: object) -> float | None:
-    found = find(mapping.time, *scopes)
+    found = find_scalar(mapping.time, *scopes)
     return None if found is ABSENT or found is None else parse_time(found)

@@ -47,7 +47,7 @@ class SparkplugDecoder(Decoder):
         node = self._nodes.get(name) or Node(name, message.arrived)
         if kind == "CMD" or (message.retained and node.born):
             return []
-        payload = read_payload(message.payload, self.settings.limits.nesting)
+        payload = read_payload(message.payload, self.limits)
         node.heard = message.arrived
         if not device and kind != "DATA":
             return self._start_session(node, payload) if kind == "BIRTH" else self._end_session(node, payload)
@@ -128,8 +128,8 @@ class SparkplugDecoder(Decoder):
         for changes, time in scans:
             values = values | changes
             readings.append(_reading(node, name, values, time))
-            if len(readings) * len(values) > self.settings.limits.held_values:
-                raise BadInput("its records have more values than the limit (input.limits.held_values)")
+            if len(readings) * len(values) > self.limits.held_values:
+                raise self.limits.exceeded("held_values")
         self._nodes.put(node, name, Device(device.datatypes, device.aliases, values))
         self._nodes.changed(node.name, urgent=False)
         node.sent_data = True

@@ -55,13 +55,10 @@ class Nodes:
         """Hold a device and its node, if there is room for them."""
         earlier = node.devices.get(name)
         devices, metrics = (0, device.size - earlier.size) if earlier else (1, device.size)
-        if not self._fits(devices, metrics):
+        if self._limit_passed(devices, metrics):
             self._sweep(node)
-        if not self._fits(devices, metrics):
-            raise BadInput(
-                f"no room for this device: the limits are {self._limits.sources} sources and "
-                f"{self._limits.held_values} values (input.limits.sources, input.limits.held_values)"
-            )
+        if limit := self._limit_passed(devices, metrics):
+            raise self._limits.exceeded(limit)
         self._devices += devices
         self._metrics += metrics
         self._nodes[node.name], node.devices[name] = node, device
@@ -103,9 +100,8 @@ class Nodes:
             return None
         return node
 
-    def _fits(self, devices: int, metrics: int) -> bool:
-        limits = self._limits
-        return self._devices + devices <= limits.sources and self._metrics + metrics <= limits.held_values
+    def _limit_passed(self, devices: int, metrics: int) -> str | None:
+        return self._limits.passed_by(self._devices + devices, self._metrics + metrics)
 
     def _sweep(self, newcomer: Node) -> None:
         """Forget nodes that never sent both a birth and data, and have since been silent."""

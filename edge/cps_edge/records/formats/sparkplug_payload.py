@@ -9,7 +9,9 @@ from msgspec import Struct
 from cps_edge.errors import BadInput
 from cps_edge.records.conversion import shortest_decimal
 from cps_edge.records.formats.decoder import as_text
-from cps_edge.records.settings import MAX_TEXT
+from cps_edge.records.settings import MAX_TEXT, Limits
+
+Fields = dict[tuple[int, int], Any]
 
 # A field's tag is its number and its wire type, so a field of the wrong type is just an unknown one.
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
@@ -45,11 +47,9 @@ class Payload(Struct, gc=False):
     """Without historical ones, which say nothing of the plant's present state."""
 
 
-def read_payload(data: bytes, nesting: int) -> Payload:
-    fields = list(_fields(data))
-    metrics = [metric for tag, each in fields if tag == _METRICS for metric in _read_metric(each, nesting)]
-    single = dict(fields)
-    return Payload(single.get(_TIMESTAMP), single.get(_SEQ), metrics)
+def read_payload(data: bytes, limits: Limits) -> Payload:
+    fields, metrics = _read_container(data, limits, 1)
+    return Payload(fields.get(_TIMESTAMP), fields.get(_SEQ), metrics)
 
 
 def with_sign(value: int, datatype: int) -> int:
@@ -65,39 +65,43 @@ def rebirth_request(milliseconds: int) -> bytes:
     return _write(_TIMESTAMP, milliseconds) + _write(_METRICS, len(metric)) + metric
 
 
-def _read_metric(data: bytes, nesting: int) -> list[Metric]:
-    fields = dict(_fields(data))
+def _read_container(data: bytes, limits: Limits, depth: int) -> tuple[Fields, list[Metric]]:
+    """A payload or a template. Both have their metrics in the same field."""
+    if depth > limits.nesting:
+        raise limits.exceeded("nesting")
+    fields: Fields = {}
+    metrics: list[Metric] = []
+    for tag, value in _fields(data):
+        if tag == _METRICS:
+            metrics += _read_metric(dict(_fields(value)), limits, depth)
+        else:
+            fields[tag] = value
+        if len(metrics) > limits.values:
+            raise limits.exceeded("values")
+    return fields, metrics
+
+
+def _read_metric(fields: Fields, limits: Limits, depth: int) -> list[Metric]:
     if fields.get(_HISTORICAL):
         return []
-    name = as_text(fields[_NAME]) if _NAME in fields else None
-    alias, time = fields.get(_ALIAS), fields.get(_TIME)
-    usable = not fields.get(_NULL) and (_PROPERTIES not in fields or _has_good_quality(fields[_PROPERTIES]))
-    if _TEMPLATE not in fields:
-        metrics = [
-            Metric(name, alias, "", time, fields.get(_DATATYPE), _read_value(fields) if usable else None)
-        ]
+    if _TEMPLATE in fields:
+        template, members = _read_container(fields[_TEMPLATE], limits, depth + 1)
+        metrics = [] if template.get(_IS_DEFINITION) else members
+        for metric in metrics:
+            metric.member = f".{metric.name}{metric.member}"
     else:
-        metrics = [
-            Metric(
-                name, alias, f".{m.name}{m.member}", m.time or time, m.datatype, m.value if usable else None
-            )
-            for m in _read_members(fields[_TEMPLATE], nesting - 1)
-        ]
-    if any(len(name or "") + len(metric.member) > MAX_TEXT for metric in metrics):
-        raise BadInput(f"a metric's name is longer than {MAX_TEXT} characters")
+        metrics = [Metric(None, None, "", None, fields.get(_DATATYPE), _read_value(fields))]
+    name = as_text(fields[_NAME]) if _NAME in fields else None
+    usable = not fields.get(_NULL) and (_PROPERTIES not in fields or _has_good_quality(fields[_PROPERTIES]))
+    for metric in metrics:
+        if len(name or "") + len(metric.member) > MAX_TEXT:
+            raise BadInput(f"a metric's name is longer than {MAX_TEXT} characters")
+        metric.name, metric.alias, metric.time = name, fields.get(_ALIAS), metric.time or fields.get(_TIME)
+        metric.value = metric.value if usable else None
     return metrics
 
 
-def _read_members(template: bytes, nesting: int) -> list[Metric]:
-    if nesting < 1:
-        raise BadInput("templates are nested deeper than the limit (input.limits.nesting)")
-    fields = list(_fields(template))
-    if dict(fields).get(_IS_DEFINITION):
-        return []
-    return [metric for tag, each in fields if tag == _METRICS for metric in _read_metric(each, nesting)]
-
-
-def _read_value(fields: dict[tuple[int, int], Any]) -> object:
+def _read_value(fields: Fields) -> object:
     if _FLOAT in fields:
         return shortest_decimal(struct.unpack("<f", fields[_FLOAT])[0])
     if _DOUBLE in fields:

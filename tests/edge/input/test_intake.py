@@ -1,0 +1,195 @@
+import json
+
+import pytest
+
+from tests.edge.input.feeding import START, Feeder, manifest_of, shown
+
+
+def test_a_flat_object_is_a_record_of_its_topic_at_its_arrival():
+    feeder = Feeder(manifest_of("a b"))
+    (record,) = feeder.send("sensors/rtu4", {"a": 1, "b": 2, "extra": "x", "id": 17})
+    assert (record.source, record.time, record.ref) == ("sensors/rtu4", feeder.now, 17)
+    assert (record.values["a"], record.values["b"]) == (1, 2)
+
+
+def test_nested_keys_join_with_dots_and_an_array_is_a_batch():
+    feeder = Feeder(manifest_of("pump.speed taps.1"))
+    feeder.send("t", [{"pump": {"speed": n}, "taps": [0, -n]} for n in (1, 2)])
+    assert [(row["pump.speed"], row["taps.1"]) for row in feeder.rows()] == [(1, -1), (2, -2)]
+
+
+def test_one_bad_element_does_not_cost_the_others_their_records():
+    first, bad, late, last = Feeder(manifest_of("a")).send("t", [{"a": 1}, 5, {"a": 2, "ts": "x"}, {"a": 3}])
+    assert shown([first, last]) == [{"a": 1}, {"a": 3}]
+    assert "JSON object" in bad.error
+    assert "time" in late.error
+
+
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        {"clock": START - 5, "timestamp": 1, "ts": 2},
+        {"clock": None, "timestamp": "2025-10-09T10:53:15+02:00", "ts": 2},
+        {"ts": (START - 5) * 1000},
+    ],
+)
+def test_time_is_the_training_clock_else_timestamp_else_ts(stamps):
+    (record,) = Feeder(manifest_of("a", time_field="clock")).send("t", {"a": 1, **stamps})
+    assert record.time == START - 5
+
+
+def test_a_field_called_ts_is_no_clock():
+    feeder = Feeder(manifest_of("ts"))
+    assert feeder.send("t", {"ts": 21.5})[0].time == feeder.now
+
+
+def test_the_source_column_names_the_source_and_its_stream():
+    feeder = Feeder(manifest_of("a", source_field="station", context=True))
+    for station in (4, 4.0, "north", None):
+        feeder.send("t", {"a": 1, "station": station})
+    assert [(each.source, each.stream) for each in feeder.out] == [(s, s) for s in ("4", "4", "north", "t")]
+
+
+def test_the_key_follows_source_and_content_and_not_what_came_before():
+    seasoned = Feeder(manifest_of("a", "b"))
+    seasoned.send("t", {"a": 0, "b": 0})
+
+    def key(feeder, topic, payload):
+        return feeder.send(topic, payload)[0].key
+
+    fresh = key(Feeder(manifest_of("a", "b")), "t", {"a": 1})
+    assert key(seasoned, "t", {"a": 1}) == fresh
+    assert len({fresh, key(seasoned, "u", {"a": 1}), key(seasoned, "t", {"a": 1, "id": 2})}) == 3
+
+
+def test_a_model_of_one_stream_rejects_a_second_topic_until_told_what_it_is():
+    def streams(**settings):
+        feeder = Feeder(manifest_of("a b", context=True), **settings)
+        feeder.send("sensors/stray", {"hello": 1})
+        return [feeder.send(topic, {"a": 1, "b": 2})[0] for topic in ("sensors/x", "sensors/y", "sensors/x")]
+
+    first, second, third = streams()
+    assert "--streams" in second.error
+    assert first.stream == third.stream
+    assert len({each.stream for each in streams(streams="one")}) == 1
+    assert len({each.stream for each in streams(streams="per-topic")}) == 2
+
+
+def test_a_model_without_context_takes_any_number_of_topics():
+    feeder = Feeder(manifest_of("a"))
+    assert [feeder.send(topic, {"a": 1})[0].source for topic in "xy"] == ["x", "y"]
+
+
+def test_each_message_without_an_outcome_is_counted():
+    feeder = Feeder(manifest_of("a b"), ignore=["bridge/#"])
+    feeder.send("sensors/whole", {"a": 1, "b": 1}, retained=True)
+    feeder.send("bridge", "online")
+    feeder.send("sensors/x", {"a": 1})
+    assert feeder.out == []
+    feeder.send("sensors/x", "{")
+    counts = feeder.intake.counters()
+    assert [counts[f"messages_{kind}"] for kind in ("retained", "ignored", "held")] == [1, 1, 1]
+    assert counts["input_rejected"] == 1
+
+
+@pytest.mark.parametrize(
+    ("payload", "reason"),
+    [
+        (b"", "not JSON"),
+        (b'{"a": "\xff"}', "not JSON"),
+        (b"3.5", "JSON object"),
+        (b"[]", "JSON object"),
+        (b" " * 1_000_001, "limits.payload_bytes"),
+        (b'{"a":' * 17 + b"1" + b"}" * 17, "limits.nesting"),
+        (b"[" * 400_000, "limits.nesting"),
+        (json.dumps([{"a": 1}] * 10_001).encode(), "limits.records"),
+        (json.dumps({"a": [0] * 100_001}).encode(), "limits.values"),
+        (json.dumps([{"a": [0] * 60_000}] * 2).encode(), "limits.values"),
+        (json.dumps({"k" * 600: {"a": 1}}).encode(), "longer than"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_an_unusable_message_is_one_rejection_with_its_reason(payload, reason):
+    (rejection,) = Feeder(manifest_of("a")).send("t", payload)
+    assert reason in rejection.error
+
+
+def test_no_depth_of_nesting_escapes_as_an_exception():
+    feeder = Feeder(mapping=[{"topic": "mapped", "values": "v"}])
+    for depth in range(20, 1100, 3):
+        for topic in ("plain", "mapped"):
+            assert feeder.send(topic, b"[" * depth + b"]" * depth)[0].error
+
+
+def test_a_small_message_cannot_multiply_held_values_without_bound():
+    feeder = Feeder(join={"mode": "changes"})
+    feeder.send("t", dict.fromkeys(range(50_000), 0))
+    taken = feeder.send("t", [{"0": 1}] * 1000)
+    assert sum(len(getattr(each, "values", ())) for each in taken) <= 1_100_000
+    assert "once joined" in taken[-1].error
+
+
+def test_input_at_the_limits_is_accepted():
+    feeder = Feeder(manifest_of("a"))
+    assert len(feeder.send("t", [{"a": 1}] * 10_000)) == 10_000
+    assert feeder.send("t", b'{"a":' * 16 + b"1" + b"}" * 16)[0].values
+    assert feeder.send("t", b'{"a":1}'.ljust(1_000_000))[0].values
+
+
+def test_line_protocol_has_types_escapes_tags_and_a_time():
+    line = r'm\,1,site=a\ b,k\=1=v p=3.5,run\ h=-812i,u=7u,on=T,off=false,s="x, \"y\" =z" 1760000000500000000'
+    first, bad, bare = Feeder(format="influx", join={"mode": "off"}).send(
+        "t", f"# c\n{line}\r\nm p=\nm p=1e3\n"
+    )
+    assert first.values == {
+        "site": "a b",
+        "k=1": "v",
+        "p": 3.5,
+        "run h": -812,
+        "u": 7,
+        "on": True,
+        "off": False,
+        "s": 'x, "y" =z',
+    }
+    assert first.time == START + 0.5
+    assert "not line protocol" in bad.error
+    assert bare.values == {"p": 1000}
+
+
+def test_series_of_one_device_join_and_series_of_two_devices_do_not():
+    feeder = Feeder(manifest_of("a b"), format="influx", mapping=[{"source": "{name}"}])
+    feeder.send("t", "m,name=p1,type=coil a=1\nm,name=p2,type=register b=2\nm,name=p1,type=register b=3")
+    assert feeder.rows() == [{"a": 1, "b": 3}, {"b": 2}]
+
+
+def test_a_tag_is_a_bare_number_switch_or_word():
+    feeder = Feeder(format="tags")
+    for field, payload in {"a": "3.5\n", "b": "7", "c": "true", "d": '"auto"', "e": "hand", "f": ""}.items():
+        feeder.send(f"plant/pump3/{field}", payload)
+    assert feeder.rows() == [{"a": 3.5, "b": 7, "c": True, "d": "auto", "e": "hand", "f": None}]
+    assert feeder.out[0].source == "plant/pump3"
+    assert "format json" in feeder.send("plant/pump3/a", {"value": 1})[0].error
+
+
+def test_a_mapping_takes_field_and_source_from_other_levels():
+    mapping = {"field": "{topic[1]}.{topic[-2]}", "source": "{topic[0]}", "value": "v", "time": "t"}
+    feeder = Feeder(manifest_of("pump.speed tank.level"), mapping=[mapping], join={"mode": "tags"})
+    feeder.send("north/pump/speed/state", {"v": 1, "t": START - 9})
+    (record,) = feeder.send("north/tank/level/state", {"v": 2, "t": START - 9})
+    assert (record.source, record.time, record.values) == (
+        "north",
+        START - 9,
+        {"pump.speed": 1, "tank.level": 2},
+    )
+
+
+def test_a_mapping_that_does_not_fit_says_what_it_looked_for():
+    assert "`data`" in Feeder(mapping=[{"values": "data"}]).send("t", {"a": 1})[0].error
+    assert "{topic[3]}" in Feeder(mapping=[{"source": "{topic[3]}"}]).send("t", {"a": 1})[0].error
+
+
+def test_a_bad_quality_flag_on_a_record_blanks_its_values():
+    feeder = Feeder(manifest_of("a"), mapping=[{"values": "d", "quality": "q", "good": [192]}])
+    for quality in (192, 0):
+        feeder.send("t", {"d": {"a": 1}, "q": quality})
+    assert feeder.rows() == [{"a": 1}, {"a": None}]
