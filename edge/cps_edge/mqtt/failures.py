@@ -31,7 +31,7 @@ def unreachable(address: Address, error: OSError) -> LinkFailed:
 
 
 def unanswered(address: Address) -> LinkFailed:
-    return LinkFailed(f"cannot reach the broker {address}: it takes the connection but does not answer")
+    return NotUnderstood(f"cannot reach the broker {address}: it takes the connection but does not answer")
 
 
 def not_understood(address: Address, protocol: str) -> LinkFailed:

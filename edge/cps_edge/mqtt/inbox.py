@@ -7,7 +7,7 @@ from zlib import crc32
 from cps_edge.mqtt.wire import Delivery
 from cps_edge.records.record import Message
 
-MAX_BYTES = 12_000_000
+MAX_BYTES = 8_000_000
 _IDS = 65_535
 _POOL = 1024
 

@@ -26,8 +26,10 @@ from cps_edge.mqtt.wire import Delivery, Wire
 log = logging.getLogger(__name__)
 
 CONNECT_SECONDS = 5
+_TRIAL_SECONDS = 2
+"""Some brokers that lack MQTT 5 neither refuse it nor hang up."""
 SESSION_SECONDS = 7 * 86_400
-RECEIVE_MAXIMUM = 10_000
+RECEIVE_MAXIMUM = 30_000
 """What the broker may send ahead. It queues little beyond that, and drops the rest."""
 _WINDOW = 256
 _WINDOW_UNDER_MQTT_3 = 100
@@ -91,7 +93,7 @@ class Link:
         self._socket = _open_socket(settings)
         self._client.wire = self._wire = Wire(self._socket, protocol == "5", terms.max_payload, deliver)
         try:
-            self._log_in(settings.keepalive, terms.keep_session)
+            self._log_in(settings, terms.keep_session)
         except LinkFailed:
             self.abandon()
             raise
@@ -175,7 +177,7 @@ class Link:
         client.on_disconnect = self._on_disconnect
         return client
 
-    def _log_in(self, keepalive: int, keep_session: bool) -> None:
+    def _log_in(self, settings: BrokerSettings, keep_session: bool) -> None:
         options: dict[str, Any] = {}
         if self.protocol == "5":
             # No Maximum Packet Size: mosquitto stops delivering once it has withheld a window of messages.
@@ -183,15 +185,16 @@ class Link:
             properties.ReceiveMaximum = RECEIVE_MAXIMUM
             properties.SessionExpiryInterval = SESSION_SECONDS if keep_session else 0
             options = {"clean_start": not keep_session, "properties": properties}
-        self._client.connect(self._address.host, self._address.port, keepalive, **options)
+        self._client.connect(self._address.host, self._address.port, settings.keepalive, **options)
         self._client.loop_write()
-        deadline = time.monotonic() + CONNECT_SECONDS
+        on_trial = (settings.protocol, self.protocol) == ("auto", "5")
+        deadline = time.monotonic() + (_TRIAL_SECONDS if on_trial else CONNECT_SECONDS)
         while not self._accepted:
             if time.monotonic() > deadline:
                 raise failures.unanswered(self._address)
             with self._failures_named():
                 self._wire.flush()
-            self.receive(0.5)
+            self.receive(0.1)
 
     def _publish(self, output: Output) -> int:
         while True:

@@ -48,7 +48,7 @@ class Feed:
                 continue
             self.messages += 1
             self._latest_qos = 1 if delivery.packet_id else 0
-            if delivery.duplicate:
+            if delivery.duplicate and self._session.counters["connections"] == 1:
                 self._pipeline.judge(items, levels)
                 items, levels = [], []
                 self._score_suspect(delivery.message)
