@@ -4,24 +4,53 @@ import csv
 from collections.abc import Sequence
 from pathlib import Path
 
+from cps_edge.errors import UserError
 from cps_edge.records.clock import format_time
 from cps_edge.records.recording import recording_line
 from cps_train.demo.scenario import TRAINED_ATTACKS, UNTRAINED_ATTACK, Sample, Scenario
 
 HISTORY, NORMAL_RECORDING, ATTACK_RECORDING = "history.csv", "normal.jsonl", "attacks.jsonl"
+RUN, MODEL, GATEWAY_LOG, README = "run", "model.onnx", "gateway.log", "README.txt"
 LABEL = "state"
 TOPIC = "sensors/pipeline"
+
+GUIDE = f"""\
+Things to try with the simulated pipeline, from its folder:
+
+  cps-train fit {HISTORY} --label {LABEL} -o {RUN}    then open {RUN}/report.html
+  cps-train fit {NORMAL_RECORDING} -o {RUN}                 learn from normal running alone
+  cps-train export {RUN} --onnx
+  cps-edge predict < {ATTACK_RECORDING}
+
+With a broker of your own, in two terminals:
+
+  cps-edge run --broker localhost
+  cps-edge replay {ATTACK_RECORDING} --broker localhost
+"""
 
 
 def write_files(folder: Path, seed: int) -> list[Sample]:
     """Write all three, one after the other in the plant's time, and return what the last one holds."""
+    _claim(folder)
     scenario = Scenario(seed)
-    folder.mkdir(parents=True, exist_ok=True)
     write_history(folder / HISTORY, scenario.attacked(TRAINED_ATTACKS * 12, hours_between=0.85))
     (folder / NORMAL_RECORDING).write_bytes(b"".join(lines(scenario.normal(hours=36))))
     live = scenario.attacked((*TRAINED_ATTACKS, UNTRAINED_ATTACK), hours_between=0.3)
     (folder / ATTACK_RECORDING).write_bytes(b"".join(lines(live)))
     return live
+
+
+def _claim(folder: Path) -> None:
+    """The demo replaces its own files, and nobody else's."""
+    readme = folder / README
+    if not (readme.is_file() and b"simulated pipeline" in readme.read_bytes()):
+        for name in (HISTORY, NORMAL_RECORDING, ATTACK_RECORDING, RUN, MODEL, GATEWAY_LOG, README):
+            if (folder / name).exists():
+                raise UserError(
+                    f"{folder / name} is not the demo's, so it is left alone; choose a folder with -o"
+                )
+    folder.mkdir(parents=True, exist_ok=True)
+    readme.write_text(GUIDE)
 
 
 def write_history(path: Path, samples: Sequence[Sample]) -> None:

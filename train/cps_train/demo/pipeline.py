@@ -32,8 +32,8 @@ class Pipeline:
     def settled(self) -> bool:
         """Whether the plant is back where its operator wants it."""
         return (
-            abs(self._pressure - self._scheduled) < 0.2
-            and abs(self._flow_in - self._flow_out) < 0.5
+            abs(self._pressure - self._scheduled) < 0.5
+            and abs(self._flow_in - self._flow_out) < 1
             and self._temperature < self._cooled_temperature + 0.5
         )
 

@@ -4,23 +4,21 @@ import base64
 import io
 import warnings
 from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
 from functools import wraps
-from typing import Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from cps_train.evaluation.alerting import Alarm, Attack, IncidentFigures
+from cps_train.evaluation.alerting import DAY, Alarm, Attack, IncidentFigures
 from cps_train.evaluation.assess import Evaluation
 from cps_train.evaluation.charts import Bars, Curve
 
 _BLUE, _ORANGE, _GREEN, _RED, _GREY = "#2563a8", "#d9822b", "#2e7d5b", "#c0392b", "#5b6673"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "report",
     "text.parse_math": False,
@@ -31,6 +29,8 @@ _STYLE = {
     "axes.spines.right": False,
     "axes.edgecolor": _GREY,
     "axes.prop_cycle": f"cycler(color={[_BLUE, _ORANGE, _GREEN, _RED, _GREY]})",
+    "date.converter": "concise",
+    "timezone": "UTC",
     "legend.frameon": False,
 }
 _HALF, _WHOLE = (5.2, 3.1), (10.8, 2.0)
@@ -65,9 +65,10 @@ def timeline(axes: Axes, incidents: IncidentFigures) -> None:
         ("True alerts", _BLUE, [each for each in alarms if not each.false]),
         ("Attacks missed", _RED, [each for each in attacks if each.delay is None]),
         ("Attacks found", _GREEN, [each for each in attacks if each.delay is not None]),
-    ][: 4 if attacks else 1]
+    ]
+    lanes = lanes if attacks else lanes[:1]
     slot = max(incidents.end - incidents.start, 1) / _TIME_SLOTS
-    origin, days = date2num(datetime.fromtimestamp(incidents.start, UTC)), slot / 86_400
+    origin, days = incidents.start / DAY, slot / DAY  # matplotlib counts days from 1970.
     for lane, (_, colour, spans) in enumerate(lanes):
         # Slots keep a short span visible, and the picture small however many there are.
         filled = np.zeros(_TIME_SLOTS + 3, dtype=bool)
@@ -81,8 +82,7 @@ def timeline(axes: Axes, incidents: IncidentFigures) -> None:
         axes.broken_barh(bars, (lane - 0.35, 0.7), color=colour, linewidth=0)
     axes.set_yticks(range(len(lanes)), [f"{name} ({len(spans):,})" for name, _, spans in lanes])
     axes.set_xlim(origin, origin + (_TIME_SLOTS + 1) * days)
-    axes.xaxis.set_major_locator(locator := AutoDateLocator(tz=UTC))
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, tz=UTC))
+    axes.xaxis_date()
     axes.spines["left"].set_visible(False)
     axes.tick_params(left=False)
 

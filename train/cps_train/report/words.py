@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from scipy.special import gammaincinv
 
 from cps_edge.model.manifest import Manifest
+from cps_train.evaluation.alerting import DAY
 from cps_train.evaluation.assess import Evaluation
 from cps_train.evaluation.figures import ClassFigures
 
 _CAUGHT = 0.9
 _NAMED = 6
 _FEW_ROWS = 30
-_UNITS = (("days", 86_400), ("hours", 3_600), ("minutes", 60))
+_UNITS = (("days", DAY), ("hours", 3_600), ("minutes", 60))
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,9 @@ def _caught(evaluation: Evaluation, manifest: Manifest) -> Answer:
     if (incidents := evaluation.incidents) and incidents.median_delay is not None:
         delay = f"within {duration(incidents.median_delay)}" if incidents.median_delay else "at once"
         sentences.append(
-            f"{incidents.found:,} of {incidents.attacks:,} attacks opened an alert, at least half of those {delay}."
+            f"{incidents.found:,} of {incidents.attacks:,} attacks opened an alert, typically {delay}."
         )
-    if caught := [each.name for each in tested if (each.flagged or 0) >= _CAUGHT]:
+    if caught := [each.name for each in tested if (each.flagged or 0) >= _CAUGHT and each.rows >= _FEW_ROWS]:
         sentences.append(f"Flagged at least 9 times in 10: {_listed(caught)}.")
     return Answer(
         question, percent(_flagged_share(tested)), f"of {_kind(tested)} records were flagged", sentences
@@ -103,12 +104,12 @@ def _false_alerts(evaluation: Evaluation) -> Answer:
         return Answer(question, "", "", ["The scored rows hold no normal operation."])
     if incidents is None:
         why = "The history has no clock, so alerts a day cannot be counted."
-        scale = f"At one record a second, that is {share * 86_400:,.0f} flagged records a day."
+        scale = f"At one record a second, that is {share * DAY:,.0f} flagged records a day."
         return Answer(question, percent(share), "of normal records were flagged", [why, scale])
     # The upper end of the exact 95% interval for a Poisson count.
     most = float(gammaincinv(incidents.false_alerts + 1, 0.975)) / incidents.days
     sentences = [
-        f"There were {incidents.false_alerts:,} in {duration(incidents.days * 86_400)} of data, "
+        f"There were {incidents.false_alerts:,} in {duration(incidents.days * DAY)} of data, "
         f"so the true rate could be up to {number(float(f'{most:.2g}'))} a day.",
         f"{percent(share)} of normal records were flagged.",
     ]

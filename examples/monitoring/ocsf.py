@@ -1,0 +1,46 @@
+"""Turn alerts into OCSF Detection Findings, one JSON object a line.
+
+mosquitto_sub -h BROKER -q 1 -t 'cps/+/alerts' | python3 ocsf.py >> findings.jsonl
+"""
+
+import json
+import sys
+from datetime import datetime
+
+DETECTION_FINDING = 2004
+ACTIVITIES = {"open": 1, "update": 2, "close": 3}
+INFORMATIONAL, MEDIUM, HIGH = 1, 3, 4
+
+
+def finding(alert):
+    activity = ACTIVITIES[alert["state"]]
+    info = {"uid": alert["incident"], "title": f"{alert['label']} at {alert['source']}"}
+    if "technique" in alert:
+        info["attacks"] = [{"technique": {"uid": alert["technique"]}}]
+    event = {
+        "category_uid": 2,
+        "class_uid": DETECTION_FINDING,
+        "activity_id": activity,
+        "type_uid": DETECTION_FINDING * 100 + activity,
+        "time": milliseconds(alert["time"]),
+        "start_time": milliseconds(alert["started"]),
+        "severity_id": INFORMATIONAL if alert.get("trial") else HIGH if alert["attack"] else MEDIUM,
+        "is_alert": alert["state"] != "close" and not alert.get("trial"),
+        "message": alert.get("detail", info["title"]),
+        "finding_info": info,
+        "resources": [{"name": alert["source"]}],
+        "metadata": {"version": "1.4.0", "product": {"name": "cps-detect"}},
+        "unmapped": {key: alert[key] for key in ("fields", "reasons", "model", "evidence") if key in alert},
+    }
+    if "confidence" in alert:
+        event["confidence_score"] = round(100 * alert["confidence"])
+    return event
+
+
+def milliseconds(time):
+    return round(1000 * datetime.fromisoformat(time).timestamp())
+
+
+if __name__ == "__main__":
+    for line in sys.stdin.buffer:
+        print(json.dumps(finding(json.loads(line))), flush=True)

@@ -1,0 +1,54 @@
+"""Keep the gateways' status as Prometheus metrics, in a file for node_exporter's textfile collector.
+
+mosquitto_sub -h BROKER -t 'cps/+/status' | python3 prometheus.py /var/lib/prometheus/node-exporter/cps.prom
+"""
+
+import json
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+# These go down as well as up.
+LEVELS = {"senders", "held_values", "streams"}
+
+
+def samples(status):
+    """Each metric's name, value and labels. A last will has only the state."""
+    yield "cps_online", int(status["state"] == "online"), {}
+    if "model" in status:
+        yield "cps_model_info", 1, {"model": status["model"]}
+        yield "cps_uptime_seconds", status["uptime"], {}
+    for name, value in status.get("counters", {}).items():
+        yield f"cps_{name}" if name in LEVELS else f"cps_{name}_total", value, {}
+    if "drift" in status:
+        yield "cps_open_incidents", status["open_incidents"], {}
+        yield "cps_flagged_ratio", status["drift"]["flagged"], {}
+        yield "cps_drifting_fields", len(status["drift"]["drifting"]), {}
+
+
+def exposition(statuses):
+    metrics = defaultdict(list)
+    for gateway, status in statuses.items():
+        for name, value, labels in samples(status):
+            pairs = ",".join(
+                f'{key}="{escape(text)}"' for key, text in {"gateway": gateway, **labels}.items()
+            )
+            metrics[name].append(f"{name}{{{pairs}}} {value}\n")
+    return "".join(
+        f"# TYPE {name} {'counter' if name.endswith('_total') else 'gauge'}\n{''.join(lines)}"
+        for name, lines in metrics.items()
+    )
+
+
+def escape(text):
+    return text.replace("\\", r"\\").replace('"', r"\"").replace("\n", r"\n")
+
+
+if __name__ == "__main__":
+    target, statuses = Path(sys.argv[1]), {}
+    for line in filter(bytes.strip, sys.stdin.buffer):
+        status = json.loads(line)
+        statuses[status["id"]] = status
+        draft = target.with_suffix(".draft")
+        draft.write_text(exposition(statuses), encoding="utf-8")
+        draft.replace(target)

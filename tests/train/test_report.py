@@ -1,0 +1,162 @@
+import base64
+import os
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from bs4 import BeautifulSoup
+from msgspec.structs import replace
+
+from cps_edge.model.manifest import Check, Class, Field, Manifest, Provenance
+from cps_train.evaluation.alerting import Alarm, Attack, IncidentFigures
+from cps_train.evaluation.assess import Evaluation
+from cps_train.evaluation.charts import Bars, Branch, Curve, Tree
+from cps_train.evaluation.figures import measure
+from cps_train.evaluation.summary import Summary, Suspect
+from cps_train.report import words, write_report
+
+HOSTILE = ["<script>alert(1)</script>", '"><img src=x>', r"$\frac{a$ & {{ 7 * 7 }}", "Débit/压力\x01"]
+START = 1.7e9
+
+
+def made_up(names, truth, predicted, *, clock=True, **changes):
+    """A summary and manifest for these labels, with every name in every place that shows names."""
+    classes = tuple(Class(name, "attack" if index else "normal") for index, name in enumerate(names))
+    figures = measure(np.array(truth), np.array(predicted), classes)
+    attacks = [
+        Attack(0, START + 900 * i, START + 900 * i + 60, name, 20.0) for i, name in enumerate(names[1:])
+    ]
+    alarms = [Alarm(0, START + 86_000, START + 86_400, names[-1], tuple(names))]
+    incidents = IncidentFigures(
+        100, 2.0, len(attacks), len(attacks), 20.0, 3, 3, 1.5, 0.01, START, START + 86_400, attacks, alarms
+    )
+    tradeoff = [(0.0, 0.5), (0.1, 0.9)] if attacks else []
+    importance = dict.fromkeys(names, 1 / len(names))
+    evaluation = Evaluation(
+        figures, figures, 0, 0, 0, 0.01, tradeoff, importance, incidents if clock else None
+    )
+    values = {name: [1.0] * len(names) for name in names[:2]}
+    summary = Summary(
+        scored_on="test",
+        split="The latest quarter was held out.",
+        training_rows=dict.fromkeys(names, 100),
+        evaluation=evaluation,
+        findings=tuple(names),
+        notes=tuple(names),
+        suspects=(Suspect(START, START + 60, 7, tuple(names)),),
+        charts=(
+            Curve("Swarm convergence", names[0], names[-1], [float(x) for x in range(len(names))], values),
+            Bars("Class balance", "rows", names, values),
+            Bars("Pareto chart", "share", names, values, pareto=True),
+            Tree("Tree of SVMs", Branch("SVM", tuple(map(Branch, names)))),
+        ),
+        size=20_000,
+        fit_seconds=3.0,
+        row_microseconds=2.0,
+    )
+    fields = tuple(map(Field, names))
+    manifest = Manifest(format=1, fields=fields, classes=classes, provenance=Provenance("auto", "1.0"))
+    return replace(summary, **changes), manifest
+
+
+@pytest.fixture
+def page(tmp_path):
+    def render(summary, manifest):
+        write_report(summary, manifest, tmp_path / "report.html")
+        return BeautifulSoup((tmp_path / "report.html").read_text("utf-8"), "html.parser")
+
+    return render
+
+
+def text(element):
+    return " ".join(element.get_text(" ").split())
+
+
+def opening(page):
+    return [text(section) for section in page.select(".answers section")]
+
+
+def test_it_opens_with_what_is_caught_what_is_missed_and_false_alerts(page):
+    truth, predicted = [0] * 200 + [1] * 50 + [2] * 50, [0] * 198 + [1] * 52 + [2] * 20 + [0] * 30
+    caught, missed, false = opening(page(*made_up(["ok", "DoS", "replay"], truth, predicted)))
+    assert "70.0% of attack records were flagged" in caught
+    assert "9 times in 10: DoS." in caught
+    assert "Most often missed: replay (60.0%)" in missed
+    assert "1.5 a day" in false
+    assert "up to 4.4 a day" in false  # Tables give 8.77 as the limit for a count of 3.
+
+
+def test_without_a_clock_it_promises_no_daily_rate(page):
+    report = page(*made_up(["ok", "DoS"], [0, 0, 1], [0, 1, 1], clock=False))
+    assert "alerts a day cannot be counted" in opening(report)[2]
+    assert "Timeline" not in text(report)
+
+
+def test_without_attacks_it_claims_no_detection(page):
+    summary, manifest = made_up(["normal"], [0] * 100, [0] * 99 + [1])
+    report = page(summary, replace(manifest, checks=(Check("range", (0,)),)))
+    caught, missed, false = opening(report)
+    assert "Not measured" in caught
+    assert "Not measured" in missed
+    assert "1.0% of normal records" in false
+    assert "Accuracy" not in text(report)
+    assert text(report.select_one(".confusion")).endswith("normal unknown normal 99 1")
+
+
+def test_validation_figures_are_called_so(page):
+    report = text(page(*made_up(["ok", "DoS"], [0, 1], [0, 1], scored_on="validation")))
+    assert "These are validation figures" in report
+    assert "never saw" not in report
+
+
+def test_37_classes_each_have_their_rows(page):
+    names = [f"scenario {number}" for number in range(37)]
+    report = page(*made_up(names, list(range(37)), [0] * 37))
+    assert [text(each) for each in report.select(".confusion tr > th:first-child")][1:] == names
+    assert "Too few rows to judge" in opening(report)[1]
+    assert "and 30 more" in opening(report)[1]
+
+
+def test_hostile_names_stay_text_and_nothing_is_fetched(page):
+    report = page(*made_up(HOSTILE, [0, 1, 2, 3], [0, 1, 2, 0]))
+    assert all(name in report.get_text() for name in HOSTILE)
+    assert not report.select("script, link, iframe, [href^=http]")
+    pictures = [each["src"].removeprefix("data:image/svg+xml;base64,") for each in report.select("[src]")]
+    drawn = ["".join(ElementTree.fromstring(base64.b64decode(each)).itertext()) for each in pictures]
+    assert len(drawn) == 4
+    assert HOSTILE[0] in drawn[2]
+    assert HOSTILE[2][:15] in drawn[3]
+
+
+def test_a_browser_shows_every_picture_and_needs_no_sideways_scrolling(page, tmp_path):
+    chromium = shutil.which("chromium") or pytest.skip("chromium is not installed")
+    names = [*HOSTILE, "x" * 300, *map(str, range(32))]
+    page(*made_up(names, list(range(37)), list(range(37))))
+    (tmp_path / "probe.html").write_text(
+        "<iframe src=report.html width=1000 onload='const page = this.contentDocument; document.title = "
+        "[[...page.images].filter(each => each.naturalWidth).length, page.body.scrollWidth <= 1000]'>"
+        "</iframe>"
+    )
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync allow-file-access-from-files dump-dom"
+    flags += " no-sandbox" * (os.geteuid() == 0)
+    command = [chromium, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path / 'profile'}"]
+    shown = subprocess.run([*command, (tmp_path / "probe.html").as_uri()], capture_output=True, timeout=180)
+    assert b"<title>4,true</title>" in shown.stdout
+
+
+@pytest.mark.parametrize(
+    ("share", "written"),
+    [
+        (0, "0%"),
+        (1e-6, "<0.01%"),
+        (0.0042, "0.42%"),
+        (0.5, "50.0%"),
+        (0.9996, "99.96%"),
+        (1 - 1e-6, ">99.99%"),
+    ],
+)
+def test_a_share_is_never_rounded_to_none_or_all(share, written):
+    assert words.percent(share) == written

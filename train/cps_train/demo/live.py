@@ -1,0 +1,129 @@
+"""Publishing the plant's records to a real gateway, and showing what it says beside the truth."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+
+import msgspec
+
+from cps_edge.alerts.alert import Alert
+from cps_edge.errors import UserError
+from cps_edge.mqtt.client import Client
+from cps_edge.mqtt.settings import BrokerSettings
+from cps_edge.records.clock import format_time
+from cps_edge.scoring.verdict import Verdict
+from cps_train.demo.files import GATEWAY_LOG, MODEL, TOPIC, lines
+from cps_train.demo.scenario import NORMAL, UNTRAINED_ATTACK, Sample
+
+_PATIENCE = 60
+_SECONDS_A_RECORD = 0.004
+
+
+def show_live(folder: Path, address: str, samples: Sequence[Sample]) -> None:
+    with Client(BrokerSettings(broker=address, protocol="3.1.1")) as client:
+        client.subscribe(["cps/demo/#"])
+        with _gateway(folder, address) as gateway:
+            listener = _Listener(client, gateway, folder / GATEWAY_LOG)
+            listener.wait_until(lambda: listener.online)
+            print(f"\n{'time':<10}{'truth':<19}verdicts, and below them alerts")
+            for state, pairs in groupby(
+                zip(samples, lines(samples), strict=True), lambda pair: pair[0].state
+            ):
+                _show_stretch(client, listener, state, [line for _, line in pairs])
+    _show_outcome(samples, listener)
+
+
+@contextmanager
+def _gateway(folder: Path, address: str) -> Iterator[subprocess.Popen[bytes]]:
+    arguments = ["run", "--broker", address, "--model", str(folder / MODEL), "--id", "demo"]
+    arguments += ["--protocol", "3.1.1"]  # amqtt does not speak MQTT 5.
+    print(f"\n$ cps-edge {shlex.join(arguments)}", flush=True)
+    with (
+        tempfile.TemporaryDirectory() as state,
+        (folder / GATEWAY_LOG).open("wb") as log,
+        subprocess.Popen(
+            [sys.executable, "-m", "cps_edge", *arguments],
+            stderr=log,
+            env=os.environ | {"STATE_DIRECTORY": state},
+        ) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+class _Listener:
+    def __init__(self, client: Client, gateway: subprocess.Popen[bytes], log: Path) -> None:
+        self._client, self._gateway, self._log = client, gateway, log
+        self.online = False
+        self.verdicts: list[Verdict] = []
+        self.alerts: list[Alert] = []
+
+    def wait_until(self, done: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while not done():
+            if self._gateway.poll() is not None or time.monotonic() > deadline:
+                raise UserError(f"the gateway does not answer; its log is {self._log}")
+            self.receive()
+
+    def receive(self) -> None:
+        for message in self._client.receive(0.1):
+            match message.topic.split("/")[2]:
+                case "status":
+                    self.online = msgspec.json.decode(message.payload)["state"] == "online"
+                case "verdicts":
+                    self.verdicts.append(msgspec.json.decode(message.payload, type=Verdict))
+                case "alerts":
+                    self.alerts.append(msgspec.json.decode(message.payload, type=Alert))
+
+
+def _show_stretch(client: Client, listener: _Listener, state: str, payloads: Sequence[bytes]) -> None:
+    answered, alerted = len(listener.verdicts), len(listener.alerts)
+    for payload in payloads:
+        client.publish(TOPIC, payload)
+        client.sleep(_SECONDS_A_RECORD)
+    listener.wait_until(lambda: len(listener.verdicts) >= answered + len(payloads))
+    listener.receive()
+    verdicts = listener.verdicts[answered:]
+    tally = ", ".join(
+        f"{count} {label}" for label, count in Counter(each.label for each in verdicts).most_common()
+    )
+    print(f"{_clock(verdicts[0].time):<10}{state:<19}{tally}", flush=True)
+    for alert in listener.alerts[alerted:]:
+        if alert.state != "update":
+            print(f"{_clock(alert.time):<31}{_describe(alert)}", flush=True)
+
+
+def _describe(alert: Alert) -> str:
+    if alert.state == "close":
+        return f"closed {alert.label}"
+    technique = f" ({alert.technique})" if alert.technique else ""
+    return f"ALERT {alert.label}{technique}: {', '.join(alert.fields[:3])}"
+
+
+def _show_outcome(samples: Sequence[Sample], listener: _Listener) -> None:
+    truth = {format_time(each.time): each.state for each in samples}
+    opened = [(truth.get(each.time, NORMAL), each.label) for each in listener.alerts if each.state == "open"]
+    attacks, found = set(truth.values()) - {NORMAL}, {state for state, _ in opened} - {NORMAL}
+    false = sum(state == NORMAL for state, _ in opened)
+    print(f"\n{len(found)} of {len(attacks)} attacks opened an alert. Alerts in normal running: {false}.")
+    labels = sorted({label for state, label in opened if state == UNTRAINED_ATTACK})
+    fate = f"caught as {' and '.join(labels)}" if labels else "missed"
+    print(f"{UNTRAINED_ATTACK} was not in the training history, and was {fate}.")
+    if flagged := [
+        each for each in listener.verdicts if each.attack and truth[each.time] == UNTRAINED_ATTACK
+    ]:
+        print(f"One of its verdicts:\n{msgspec.json.encode(flagged[len(flagged) // 2]).decode()}")
+
+
+def _clock(time: str) -> str:
+    return time[11:19]
