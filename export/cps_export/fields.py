@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from cps_edge.arrays import Floats, Mask
 from cps_edge.model.manifest import Field
+from cps_edge.records.precision import decimal_step
 
 _USUAL_WORDS = 6
-_MOST_DECIMALS = 6
+_STRAY_WIDTHS = 3
 
 
 def describe_fields(fields: Sequence[Field], values: Floats, normal: Mask) -> tuple[Field, ...]:
@@ -34,6 +35,7 @@ def _describe(field: Field, column: Floats, normal: Mask) -> Field:
         commonest = codes[np.argsort(-counts, kind="stable")][:_USUAL_WORDS]
         usual = tuple(field.vocabulary[int(code)] for code in commonest if code >= 0)
         return replace(field, typical=float(commonest[0]), usual=usual)
+    known = _without_strays(known)
     return replace(
         field,
         low=float(known.min()),
@@ -44,8 +46,9 @@ def _describe(field: Field, column: Floats, normal: Mask) -> Field:
     )
 
 
-def decimal_step(values: Floats) -> float:
-    for decimals in range(_MOST_DECIMALS + 1):
-        if np.allclose(values.round(decimals), values, rtol=1e-12, atol=0):
-            return float(f"1e-{decimals}")
-    return 0.0
+def _without_strays(values: Floats) -> Floats:
+    """Leave out the rare value that lies far beyond all others, such as a failed reading."""
+    low, high = np.quantile(values, (0.005, 0.995), method="nearest")
+    reach = _STRAY_WIDTHS * (high - low or max(abs(high), 1.0))
+    kept: Floats = values[(low - reach <= values) & (values <= high + reach)]
+    return kept

@@ -26,8 +26,8 @@ _ZERO = float(np.float32(1e-35))
 class Trees(Stage):
     """A booster's raw scores, one column a class. A two-class booster gives 0 and its score, ready for softmax."""
 
-    def __init__(self, booster: lightgbm.Booster) -> None:
-        model = booster.dump_model()
+    def __init__(self, booster: lightgbm.Booster, rounds: int | None = None) -> None:
+        model = booster.dump_model(rounds)
         per_round = model["num_tree_per_iteration"]
         self._classes = max(per_round, 2)
         self._lists: defaultdict[str, list[int]] = defaultdict(list)

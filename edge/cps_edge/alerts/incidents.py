@@ -23,6 +23,7 @@ OTHER_SOURCES = "(other sources)"
 """Takes the flags of every source past MAX_SOURCES."""
 
 _SETTLING_WINDOWS = 2
+_FLAGS_BESIDE = 3
 _PATIENCE_WITHOUT_A_CLOCK = 600.0
 
 
@@ -162,7 +163,9 @@ class Incidents:
         if new:
             source.pending.append((source.count, flag, new))
             certain = flag.label != UNKNOWN and flag.confidence >= self._rule.certain
-            if certain or len(source.pending) >= self._rule.flags:
+            # During an attack odd fields come and go, and each would otherwise open an incident.
+            beside = any(each.latest.label == flag.label for each in source.open)
+            if certain or len(source.pending) >= max(self._rule.flags, _FLAGS_BESIDE * beside):
                 labels = Counter(each.label for _, each, _ in reversed(source.pending))
                 alerts += self._open(name, source, flag.label if certain else labels.most_common(1)[0][0])
         return alerts

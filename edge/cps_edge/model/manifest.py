@@ -49,7 +49,16 @@ class Class(Part, frozen=True):
 
 
 ContextKind = Literal[
-    "last", "change", "rate", "mean", "deviation", "volatility", "novelty", "since_change", "since_seen"
+    "last",
+    "previous",
+    "change",
+    "rate",
+    "mean",
+    "deviation",
+    "volatility",
+    "novelty",
+    "since_change",
+    "since_seen",
 ]
 
 

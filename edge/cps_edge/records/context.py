@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from math import nan
+from math import isnan, nan
 
 import numpy as np
 
@@ -16,11 +16,15 @@ _SLICE = 4096
 
 
 class _Stream:
-    __slots__ = ("count", "features", "last_use", "time")
+    __slots__ = ("count", "features", "last_use", "results", "time")
 
     def __init__(self, features: list[Feature], time: float) -> None:
-        self.features, self.time = features, time
-        self.count = self.last_use = 0
+        self.last_use = 0
+        self.start(features, time)
+
+    def start(self, features: list[Feature], time: float) -> None:
+        self.features, self.results = features, [nan] * len(features)
+        self.time, self.count = time, 0
 
 
 class Context:
@@ -29,7 +33,9 @@ class Context:
     def __init__(self, plan: ContextPlan, fields: Sequence[Field]) -> None:
         self._plan = plan
         self._watched = (*fields, plan.gap)
-        self._columns = [feature.field for feature in plan.features]
+        self._followers: dict[int, list[int]] = {}
+        for position, feature in enumerate(plan.features):
+            self._followers.setdefault(feature.field, []).append(position)
         self._blank = [nan] * (1 + len(plan.features))
         self._warming: dict[Hashable, _Stream] = {}
         self._established: dict[Hashable, _Stream] = {}
@@ -45,18 +51,19 @@ class Context:
             return row + self._blank
         if abs(time - stream.time) > self._plan.max_gap:
             self._events["context_restarts"] += 1
-            stream.features, stream.time, stream.count = self._features(), time, 0
+            stream.start(self._features(), time)
         # A record that comes slightly out of order counts as simultaneous.
         time = max(time, stream.time)
         values = [*row, time - stream.time if stream.count else nan]
-        values += [
-            feature.step(values[column], time)
-            for feature, column in zip(stream.features, self._columns, strict=True)
-        ]
+        features, results = stream.features, stream.results
+        for column, positions in self._followers.items():
+            if not isnan(value := values[column]):
+                for position in positions:
+                    results[position] = features[position].step(value, time)
         stream.time, stream.last_use = time, self._records
         stream.count += 1
         if stream.count > self._plan.warmup:
-            return values
+            return values + results
         if stream.count == self._plan.warmup and name in self._warming:
             self._established[name] = self._warming.pop(name)
         self._events["records_without_context"] += 1
@@ -79,7 +86,7 @@ class Context:
         }
 
     def _features(self) -> list[Feature]:
-        return [KINDS[each.kind](each, self._watched[each.field]) for each in self._plan.features]
+        return [KINDS[each.kind](self._watched[each.field], each.span) for each in self._plan.features]
 
     def _admit(self, name: Hashable, time: float) -> _Stream | None:
         """Start a stream. Newcomers displace only each other, so invented sources cannot evict real ones."""

@@ -1,11 +1,11 @@
 """The kinds of context feature. Each follows one field of one stream, looks only back and has bounded state.
 
-While a record does not carry the field, a feature stays as it was, except where its class says otherwise.
+A feature sees only the records that carry its field, and stays as it was in between.
 """
 
 from math import inf, isnan, nan
 
-from cps_edge.model.manifest import ContextFeature, ContextKind, Field
+from cps_edge.model.manifest import ContextKind, Field
 
 REMEMBERED_VALUES = 256
 NEVER = 1e9
@@ -13,24 +13,31 @@ NEVER = 1e9
 
 
 class Feature:
-    __slots__ = ("_previous", "_result")
+    __slots__ = ("_previous",)
 
-    def __init__(self, feature: ContextFeature, field: Field) -> None:
-        self._previous = self._result = nan
+    def __init__(self, field: Field, span: int) -> None:
+        self._previous = nan
 
     def step(self, value: float, time: float) -> float:
         raise NotImplementedError
 
 
 class Last(Feature):
-    """The last known value before this record."""
+    """The last known value."""
 
     __slots__ = ()
 
     def step(self, value: float, time: float) -> float:
-        previous = self._previous
-        if not isnan(value):
-            self._previous = value
+        return value
+
+
+class Previous(Feature):
+    """The value before the last known one."""
+
+    __slots__ = ()
+
+    def step(self, value: float, time: float) -> float:
+        previous, self._previous = self._previous, value
         return previous
 
 
@@ -40,9 +47,8 @@ class Change(Feature):
     __slots__ = ()
 
     def step(self, value: float, time: float) -> float:
-        if not isnan(value):
-            self._result, self._previous = value - self._previous, value
-        return self._result
+        change, self._previous = value - self._previous, value
+        return change
 
 
 class Rate(Feature):
@@ -50,40 +56,38 @@ class Rate(Feature):
 
     __slots__ = ("_time",)
 
-    def __init__(self, feature: ContextFeature, field: Field) -> None:
-        self._previous = self._result = nan
-        self._time = -inf
+    def __init__(self, field: Field, span: int) -> None:
+        self._previous, self._time = nan, -inf
 
     def step(self, value: float, time: float) -> float:
-        if not isnan(value) and time > self._time:
-            rise = value - self._previous
-            self._result = rise / (time - self._time) if rise >= 0 else nan
-            self._previous, self._time = value, time
-        return self._result
+        if time <= self._time:
+            return nan
+        rate = (value - self._previous) / (time - self._time)
+        self._previous, self._time = value, time
+        return rate if rate >= 0 else nan
 
 
 class Mean(Feature):
     """The moving average of about `span` values, this one included."""
 
-    __slots__ = ("_count", "_highest", "_lowest", "_span")
+    __slots__ = ("_count", "_highest", "_lowest", "_mean", "_span")
 
-    def __init__(self, feature: ContextFeature, field: Field) -> None:
-        self._previous = self._result = nan
-        self._count, self._span = 0, feature.span
-        self._lowest, self._highest = plausible_range(field)
+    def __init__(self, field: Field, span: int) -> None:
+        self._previous, self._mean = nan, 0.0
+        self._count, self._span = 0, span
+        # One wild value would spoil the average for hundreds of records, so values are held near the range.
+        self._lowest, self._highest = -inf, inf
+        if field.low is not None and field.high is not None:
+            margin = field.high - field.low or 1.0
+            self._lowest, self._highest = field.low - margin, field.high + margin
 
     def step(self, value: float, time: float) -> float:
-        # One wild value would otherwise spoil the average for hundreds of records.
         if not self._lowest <= value <= self._highest:
-            if isnan(value):
-                return self._previous
             value = self._lowest if value < self._lowest else self._highest
         if self._count < self._span:
             self._count += 1
-        self._previous = (
-            value if self._count == 1 else self._previous + (value - self._previous) / self._count
-        )
-        return self._previous
+        self._mean += (value - self._mean) / self._count
+        return self._mean
 
 
 class Deviation(Mean):
@@ -92,43 +96,37 @@ class Deviation(Mean):
     __slots__ = ()
 
     def step(self, value: float, time: float) -> float:
-        if not isnan(value):
-            self._result = value - self._previous
-            Mean.step(self, value, time)
-        return self._result
+        deviation, self._previous = value - self._previous, Mean.step(self, value, time)
+        return deviation
 
 
 class Volatility(Mean):
     """The moving average of how far the value moves from one record to the next."""
 
-    __slots__ = ("_value",)
+    __slots__ = ()
 
-    def __init__(self, feature: ContextFeature, field: Field) -> None:
-        super().__init__(feature, field)
-        self._value = nan
+    def __init__(self, field: Field, span: int) -> None:
+        super().__init__(field, span)
         self._lowest, self._highest = 0.0, self._highest - self._lowest
 
     def step(self, value: float, time: float) -> float:
-        if isnan(value):
-            return self._previous
-        move, self._value = abs(value - self._value), value
-        return Mean.step(self, move, time)
+        move, self._previous = abs(value - self._previous), value
+        return nan if isnan(move) else Mean.step(self, move, time)
 
 
 class SinceChange(Feature):
-    """Seconds since the value changed, this record aside. It runs on while the field is absent."""
+    """Seconds since the value changed, this record aside."""
 
     __slots__ = ("_changed",)
 
-    def __init__(self, feature: ContextFeature, field: Field) -> None:
+    def __init__(self, field: Field, span: int) -> None:
         self._previous = nan
         self._changed: float | None = None
 
     def step(self, value: float, time: float) -> float:
         since = NEVER if self._changed is None else time - self._changed
-        if value != self._previous and not isnan(value):
-            if not isnan(self._previous):
-                self._changed = time
+        if value != self._previous:
+            self._changed = None if isnan(self._previous) else time
             self._previous = value
         return since
 
@@ -138,19 +136,18 @@ class SinceSeen(Feature):
 
     __slots__ = ("_seen",)
 
-    def __init__(self, feature: ContextFeature, field: Field) -> None:
-        self._result = nan
+    def __init__(self, field: Field, span: int) -> None:
         self._seen: dict[float, float] = {}
 
     def step(self, value: float, time: float) -> float:
-        if not isnan(value):
-            seen = self._seen
-            then = seen.pop(value, None)
-            seen[value] = time
-            self._result = NEVER if then is None else time - then
-            if len(seen) > REMEMBERED_VALUES:
-                del seen[next(iter(seen))]
-        return self._result
+        seen = self._seen
+        then = seen.pop(value, None)
+        seen[value] = time
+        if then is not None:
+            return time - then
+        if len(seen) > REMEMBERED_VALUES:
+            del seen[next(iter(seen))]
+        return NEVER
 
 
 class Novelty(SinceSeen):
@@ -158,32 +155,24 @@ class Novelty(SinceSeen):
 
     __slots__ = ("_span",)
 
-    def __init__(self, feature: ContextFeature, field: Field) -> None:
-        super().__init__(feature, field)
-        self._previous, self._span = 0.0, feature.span
+    def __init__(self, field: Field, span: int) -> None:
+        super().__init__(field, span)
+        self._previous, self._span = 0.0, span
 
     def step(self, value: float, time: float) -> float:
-        if not isnan(value):
-            self._previous += ((SinceSeen.step(self, value, time) == NEVER) - self._previous) / self._span
+        self._previous += ((SinceSeen.step(self, value, time) == NEVER) - self._previous) / self._span
         return self._previous
-
-
-def plausible_range(field: Field) -> tuple[float, float]:
-    """The normal range, with as much again on either side."""
-    if field.low is None or field.high is None:
-        return -inf, inf
-    margin = field.high - field.low or 1.0
-    return field.low - margin, field.high + margin
 
 
 KINDS: dict[ContextKind, type[Feature]] = {
     "last": Last,
+    "previous": Previous,
     "change": Change,
     "rate": Rate,
     "mean": Mean,
     "deviation": Deviation,
     "volatility": Volatility,
-    "novelty": Novelty,
     "since_change": SinceChange,
     "since_seen": SinceSeen,
+    "novelty": Novelty,
 }

@@ -6,7 +6,7 @@ from importlib import import_module
 from cps_train.recipes.task import Fitted, Task
 
 RECIPES = {
-    "auto": "cps_train.recipes.auto",
+    "auto": "cps_train.recipes.auto.recipe",
     "pso-svm": "cps_train.recipes.pso_svm",
     "focal-lgbm": "cps_train.recipes.focal_lgbm",
     "bdt-svm": "cps_train.recipes.bdt_svm",

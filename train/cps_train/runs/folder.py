@@ -20,6 +20,7 @@ from cps_edge.records.recording import recording_line
 from cps_export.freeze import Frozen, Probes
 from cps_train.data.rows import Rows
 from cps_train.data.sample import sample_rows
+from cps_train.report import write_report
 from cps_train.runs.fit import Run, Settings
 
 # Raise FORMAT whenever an older release would misread a new folder, and keep reading every earlier one.
@@ -117,6 +118,7 @@ def _write_files(run: Run, folder: Path) -> None:
         **_pack_rows(sample_rows(test.take(test.labels < len(dataset.train.classes)), most // 3, 0), "test"),
     )
     (folder / HELD_OUT).write_bytes(b"".join(_lines(run, test.take(slice(HELD_OUT_LINES)))))
+    write_report(run.summary, run.model.manifest, folder / REPORT)
     index = {"cps_run": FORMAT, "model": run.model.id, "settings": run.settings, "summary": run.summary}
     (folder / INDEX).write_bytes(msgspec.json.format(msgspec.json.encode(index), indent=1))
 

@@ -1,0 +1,146 @@
+"""Small, regularised gradient-boosted trees that attend to rare classes and keep honest probabilities."""
+
+from typing import Any, Self
+
+import lightgbm
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from cps_edge.arrays import Floats, Indices
+from cps_export.stage import Stage
+from cps_export.stages import Columnwise, Softmax
+from cps_export.trees import Trees
+
+_MOST_WEIGHT = 30.0
+_PARAMETERS = {
+    "objective": "multiclass",
+    # Without these three, LightGBM diverges on rare classes.
+    "lambda_l2": 5.0,
+    "min_sum_hessian_in_leaf": 0.5,
+    "max_delta_step": 5.0,
+    "min_gain_to_split": 0.5,
+    "min_data_in_leaf": 3,
+    "min_data_in_bin": 1,
+    "max_bin": 255,
+    "feature_pre_filter": False,
+    "force_col_wise": True,
+    "deterministic": True,
+    "num_threads": 1,
+    "verbose": -1,
+}
+
+
+class BoostedTrees(ClassifierMixin, BaseEstimator):
+    """LightGBM on a rebalanced sample, with the true class shares restored in its scores.
+
+    Large classes are thinned until `max_rows` remain, and small ones are weighted by the square root of their
+    rarity. Rounds are dropped from the end until the trees have at most `max_leaves` leaves in all.
+
+    >>> BoostedTrees(rounds=10).fit([[0], [1]] * 20, ["normal", "attack"] * 20).predict([[1]]).tolist()
+    ['attack']
+    """
+
+    def __init__(
+        self,
+        *,
+        rounds: int = 50,
+        leaves: int = 15,
+        learning_rate: float = 0.2,
+        max_rows: int = 100_000,
+        max_leaves: int = 10**9,
+        temperature: float = 1.0,
+        random_state: int | None = None,
+    ) -> None:
+        self.rounds = rounds
+        self.leaves = leaves
+        self.learning_rate = learning_rate
+        self.max_rows = max_rows
+        self.max_leaves = max_leaves
+        self.temperature = temperature
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        rows, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite="allow-nan")
+        check_classification_targets(y)
+        self.classes_, labels, counts = np.unique(y, return_inverse=True, return_counts=True)
+        if len(counts) < 2:
+            raise ValueError("BoostedTrees needs more than one class")
+        random = check_random_state(self.random_state)
+        kept = _shares_of(counts, self.max_rows)
+        chosen = np.concatenate(
+            [random.permutation(np.flatnonzero(labels == c))[:n] for c, n in enumerate(kept)]
+        )
+        chosen.sort()
+        weights = np.minimum(np.sqrt(kept.max() / kept), _MOST_WEIGHT)
+        parameters = _PARAMETERS | {
+            "num_class": len(counts),
+            "num_leaves": self.leaves,
+            "learning_rate": self.learning_rate,
+            "feature_fraction": 1.0 if rows.shape[1] <= 8 else 0.5,
+            "seed": int(random.randint(2**31 - 1)),
+        }
+        data = lightgbm.Dataset(rows[chosen], labels[chosen], weight=weights[labels[chosen]])
+        self.booster_ = lightgbm.train(parameters, data, self.rounds)
+        self.offsets_ = np.log(counts / (kept * weights))
+        leaves = [tree["num_leaves"] for tree in self.booster_.dump_model()["tree_info"]]
+        self.leaves_by_round_ = np.maximum(leaves, 2).reshape(-1, len(counts)).sum(axis=1).cumsum()
+        self.rounds_ = max(1, int(np.searchsorted(self.leaves_by_round_, self.max_leaves, side="right")))
+        return self
+
+    def scores(self, X: ArrayLike, first: int = 0, last: int | None = None) -> Floats:
+        """What the rounds from `first` to `last` add to the logits, before the temperature."""
+        check_is_fitted(self)
+        rows = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite=False)
+        rounds = min(last or self.rounds_, self.rounds_) - first
+        if rounds <= 0:
+            return np.zeros((len(rows), len(self.classes_)))
+        raw = self.booster_.predict(
+            rows, raw_score=True, start_iteration=first, num_iteration=rounds, num_threads=1
+        )
+        scores: Floats = np.asarray(raw) + (self.offsets_ if first == 0 else 0)
+        return scores
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        probabilities: Floats = softmax(self.scores(X) / self.temperature, axis=1)
+        return probabilities
+
+    def predict(self, X: ArrayLike) -> Any:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def column_importance(self) -> Floats:
+        """Each column's share of the gain, summed over classes so that a rare class counts as much as any."""
+        gains = np.zeros((len(self.classes_), self.n_features_in_))
+        for index, tree in enumerate(self.booster_.dump_model(self.rounds_)["tree_info"]):
+            nodes = [tree["tree_structure"]]
+            for node in nodes:
+                if "split_gain" in node:
+                    gains[index % len(gains), node["split_feature"]] += node["split_gain"] ** 0.5
+                    nodes += [node["left_child"], node["right_child"]]
+        shares: Floats = (gains / np.maximum(gains.sum(axis=1, keepdims=True), 1e-12)).sum(axis=0)
+        return shares
+
+    def stages(self) -> list[Stage]:
+        return [
+            Trees(self.booster_, self.rounds_),
+            Columnwise("Add", self.offsets_),
+            Softmax(self.temperature),
+        ]
+
+
+def _shares_of(counts: Indices, total: int) -> Indices:
+    """Cut the largest counts to a common ceiling, so that they sum to at most `total`."""
+    ordered = np.sort(counts)
+    ceilings = (total - (ordered.cumsum() - ordered)) // np.arange(len(counts), 0, -1)
+    binding = ceilings[ceilings < ordered]
+    return np.minimum(counts, max(1, binding[0])) if len(binding) else counts

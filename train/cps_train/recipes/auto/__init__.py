@@ -1,0 +1,1 @@
+"""The default detector: boosted trees and a model of normal behaviour, both with context."""

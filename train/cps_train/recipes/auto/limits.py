@@ -1,0 +1,108 @@
+"""Setting the limits of checks by forward validation: each block of rows is judged by limits from those before."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+
+from cps_edge.arrays import Floats, Indices, Mask
+from cps_train.recipes.auto.expectations import Expectation, ValueSet
+from cps_train.recipes.auto.table import Table
+
+BLOCKS = 10
+FIRST_JUDGED = 4
+_TAILS = np.array([0, 0.02, 0.05, 0.1, 0.2, 0.4])
+"""The shares of the false-alarm budget that one side of one check may spend on cutting off its tail."""
+_PRICES = (0.5, 1, 2, 4, 8, 16, 64, 1e9)
+_MARGINS = (0.1, 0.25, 0.5, 1, 2, 4)
+_FLOOR = 0.4
+_FAILING_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Leniency:
+    price: float
+    """A tail is cut off if that narrows the check, in log width, by this much for each budget it spends."""
+    margin: float
+    """Then the limits move out by this share of their distance from the centre."""
+
+
+class Trial:
+    """One check, with what its limits would have been at the start of each block."""
+
+    def __init__(self, check: Expectation, table: Table, rows: Indices, budget: float) -> None:
+        self.check = check
+        self._blocks = np.array_split(check.sums(lambda column: table[column][rows]), BLOCKS, axis=1)
+        shares = [0.5, *(_TAILS * budget), *(1 - _TAILS * budget)]
+        self._pasts: dict[int, Floats] = {}
+        for block in range(FIRST_JUDGED, BLOCKS + 1):
+            past = np.concatenate([each[0] for each in self._blocks[:block]])
+            past = past[~np.isnan(past)]
+            if len(past):
+                is_set = isinstance(check, ValueSet)
+                self._pasts[block] = (
+                    np.unique(past) if is_set else np.quantile(past, shares, method="nearest")
+                )
+
+    def limited(self, leniency: Leniency, block: int = BLOCKS) -> Expectation:
+        """The check with limits from the rows before `block`; by default from all."""
+        check, past = self.check, self._pasts[block]
+        if isinstance(check, ValueSet):
+            return replace(check, allowed=tuple(past.tolist()))
+        centre, lows, highs = past[0], *np.split(past[1:], 2)
+        if check.floor_only:
+            floor = _FLOOR * lows[len(lows) // 2] / (1 + leniency.margin) - check.tolerance
+            return replace(check, centre=centre, below=centre - floor if floor > 0 else np.inf)
+        below, above = (
+            side[np.argmin(np.log(side + check.tolerance) + leniency.price * _TAILS)] * (1 + leniency.margin)
+            + check.tolerance
+            for side in (centre - lows, highs - centre)
+        )
+        return replace(check, centre=centre, below=below, above=above)
+
+    def failures(self, leniency: Leniency) -> list[Mask]:
+        """For each judged block, the rows that fail."""
+        return [
+            self.limited(leniency, block).deviations(sums) > 1
+            if block in self._pasts
+            else np.zeros(sums.shape[1], bool)
+            for block, sums in enumerate(self._blocks)
+            if block >= FIRST_JUDGED
+        ]
+
+    def width(self, leniency: Leniency) -> float:
+        check = self.limited(leniency)
+        return 1.0 if isinstance(check, ValueSet) or check.floor_only else check.below + check.above
+
+    def can_fail(self) -> bool:
+        if BLOCKS not in self._pasts:
+            return False
+        check = self.limited(Leniency(_PRICES[0], _MARGINS[0]))
+        return isinstance(check, ValueSet) or check.below < np.inf
+
+    def drifts(self) -> bool:
+        """Does it keep leaving all that came before? A single move to a new level is no drift."""
+        shares = [
+            rows.mean() > max(_FAILING_SHARE, 2.5 / len(rows))
+            for rows in self.failures(Leniency(_PRICES[-1], 0))
+        ]
+        return sum(shares) >= 3 or all(shares[-2:])
+
+
+def calibrate(trials: Sequence[Trial], target: float) -> tuple[list[Expectation], float]:
+    """The narrowest limits that flag at most `target` of the judged rows, or else the widest; and that share."""
+    choices = sorted(
+        (Leniency(price, margin) for price, margin in product(_PRICES, _MARGINS)),
+        key=lambda leniency: sum(np.log(trial.width(leniency)) for trial in trials),
+    )
+    for leniency in choices:
+        if (share := _flagged_share(trials, leniency)) <= target:
+            break
+    return [trial.limited(leniency) for trial in trials], share
+
+
+def _flagged_share(trials: Sequence[Trial], leniency: Leniency) -> float:
+    """The worst block is left out: it may hold the one move to a new level, which the final limits cover."""
+    blocks = zip(*(trial.failures(leniency) for trial in trials), strict=True)
+    return float(np.mean(sorted(np.any(block, axis=0).mean() for block in blocks)[:-1]))

@@ -1,0 +1,152 @@
+"""The `auto` recipe, step by step. docs/detector.md explains each."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from sklearn.base import clone
+
+from cps_edge.arrays import Indices
+from cps_edge.errors import UserError
+from cps_export.trees import BYTES_PER_LEAF
+from cps_train.data.rows import NORMAL
+from cps_train.data.sample import sample_rows
+from cps_train.estimators.boosted import BoostedTrees
+from cps_train.evaluation.alerting import DAY, mean_interval
+from cps_train.evaluation.charts import Curve
+from cps_train.recipes.auto.alerts import choose_alert_rule
+from cps_train.recipes.auto.assembly import Classification, assemble, trial_model
+from cps_train.recipes.auto.classifier import choose_decision, choose_size
+from cps_train.recipes.auto.counters import find_counters
+from cps_train.recipes.auto.normal import Normality, learn_normality
+from cps_train.recipes.auto.selection import select_columns
+from cps_train.recipes.auto.suspects import find_suspects
+from cps_train.recipes.auto.table import Table, empty_plan
+from cps_train.recipes.auto.validation import Examples, make_folds
+from cps_train.recipes.task import Fitted, Task
+
+FEWEST_NORMAL_ROWS = 200
+_MOST_TIMED_ROWS = 300_000
+_MOST_TIMED_CELLS = 8_000_000
+# Later data is never quite like validation rows, so only part of the false-alarm budget is spent on them.
+_SPENT = 0.7
+_SPENT_ON_UNKNOWN = 0.25
+_SPENT_ON_UNKNOWN_ALONE = 0.5
+_ROWS_TIMES_CLASSES = 800_000
+_RESERVED_BYTES = 3000
+
+
+def fit(task: Task) -> Fitted:
+    if task.options:
+        raise UserError(f"`auto` takes no [recipe] settings; the config gives {', '.join(task.options)}")
+    return _Training(task).fit()
+
+
+class _Training:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        rows, self._notes = task.rows, []
+        most = min(_MOST_TIMED_ROWS, _MOST_TIMED_CELLS // len(task.fields))
+        if rows.times is not None and len(rows) > most:
+            rows = sample_rows(rows, most, task.seed)
+            self._notes.append(
+                f"It learned from {len(rows):,} of the training rows, in stretches that cover every class."
+            )
+        self._labelled = len(rows.classes) > 1
+        self._table = Table(rows, task.fields, empty_plan(rows))
+        self._counters = find_counters(self._table)
+        self._all = np.arange(len(rows))
+
+    def fit(self) -> Fitted:
+        task, table = self._task, self._table
+        task.progress("learning normal behaviour")
+        normality = self._final_normality()
+        if self._labelled:
+            final, earlier, chart = self._classify(normality)
+        else:
+            final, earlier, chart = Classification(), Classification(), None
+        fitted = assemble(table, final, normality.expectations)
+        if table.rows.times is not None:
+            task.progress("tuning alerts")
+            # `earlier` was fitted without the latest quarter, and the model of normal behaviour must be too.
+            cut = len(self._all) - math.ceil(len(self._all) / 4)
+            expectations = self._normality(self._all[:cut]).expectations if normality.expectations else []
+            if self._labelled or expectations:
+                model = trial_model(table, earlier, expectations)
+                rule, note = choose_alert_rule(
+                    model, table.rows.take(slice(cut, None)), task.budget.false_alerts_per_day
+                )
+                fitted = replace(fitted, alerts=rule)
+                self._notes.append(note)
+        suspects = find_suspects(table, np.flatnonzero(table.rows.labels == NORMAL), normality.expectations)
+        return replace(fitted, notes=tuple(self._notes), charts=(chart,) if chart else (), suspects=suspects)
+
+    def _normality(self, rows: Indices) -> Normality:
+        table, budget = self._table, self._task.budget.false_alarms
+        normal = rows[table.rows.labels[rows] == NORMAL]
+        if table.rows.times is None:
+            normal = np.random.default_rng(self._task.seed).permutation(normal)
+        spent = _SPENT_ON_UNKNOWN if self._labelled else _SPENT_ON_UNKNOWN_ALONE
+        return learn_normality(table, normal, self._counters, budget, spent * budget)
+
+    def _final_normality(self) -> Normality:
+        """With labelled attacks the classifier can stand alone. Without, a history that cannot be trusted is refused."""
+        rows, budget = self._table.rows, self._task.budget.false_alarms
+        have, needed = int((rows.labels == NORMAL).sum()), max(FEWEST_NORMAL_ROWS, math.ceil(2 / budget))
+        problem = None
+        if have < needed:
+            interval = mean_interval(rows)
+            span = f" (about {needed * interval / DAY:.2g} days at this pace)" if interval else ""
+            problem = (
+                f"the history is too short to learn normal behaviour: it has {have:,} normal training rows, and "
+                f"{budget:.2%} false alarms takes at least {needed:,}{span}, besides those held out"
+            )
+        elif not (normality := self._normality(self._all)).expectations:
+            problem = "no field is steady enough to learn normal behaviour from; give a longer history, with its clock"
+        elif normality.flagged > budget:
+            problem = (
+                f"normal behaviour has not settled: even wide limits flag {normality.flagged:.1%} of later rows; "
+                "give a history that covers every operating mode at least twice, or raise --false-alarms"
+            )
+        else:
+            self._notes += normality.notes
+            return normality
+        if not self._labelled:
+            raise UserError(problem)
+        self._notes.append(f"Only the trained classes will be detected, since {problem}.")
+        return Normality([], 0.0)
+
+    def _classify(self, normality: Normality) -> tuple[Classification, Classification, Curve]:
+        """The final classifier, the same fitted without the first fold, and a chart of the search."""
+        task, table = self._task, self._table
+        classes = len(table.rows.classes)
+        folds = make_folds(table.rows, task.seed)
+        if not folds:
+            raise UserError(
+                "there are too few rows to validate a classifier; give at least four of each class"
+            )
+        examples = Examples(table, task.seed)
+        base = BoostedTrees(
+            max_rows=max(20_000, _ROWS_TIMES_CLASSES // max(classes, 8)), random_state=task.seed
+        )
+        scout = clone(base).set_params(rounds=30, leaves=24, learning_rate=0.3, max_rows=base.max_rows // 2)
+        columns = select_columns(examples, self._counters, folds, scout, task.progress)
+
+        task.progress("searching for the smallest good classifier")
+        sapling = clone(base).set_params(rounds=1, leaves=2).fit(*examples.of(columns, self._all))
+        taken = trial_model(table, Classification(sapling, columns), normality.expectations).size
+        room = task.budget.max_size - taken - _RESERVED_BYTES - 16 * classes**2
+        base.set_params(max_leaves=max(0, room) // BYTES_PER_LEAF)
+        choice = choose_size(examples, columns, folds, base)
+        spare = max(0.0, _SPENT * task.budget.false_alarms - normality.flagged)
+        decision = choose_decision(examples, columns, folds, choice, task.costs, spare)
+
+        task.progress("fitting the classifier on all training rows")
+        trees = choice.model.fit(*examples.of(columns, self._all))
+        context = sum(map(table.is_context, columns))
+        self._notes.append(
+            f"The classifier has {trees.rounds_} rounds of trees with up to {trees.leaves} leaves, "
+            f"and reads {len(columns) - context} fields and {context} context features."
+        )
+        earlier = Classification(choice.by_fold[0], columns, decision)
+        return replace(earlier, trees=trees), earlier, choice.chart

@@ -1,0 +1,85 @@
+"""Choosing the context features that earn their cost on the gateway."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from cps_edge.arrays import Floats
+from cps_edge.model.manifest import ContextFeature, ContextKind, Field
+from cps_train.estimators.boosted import BoostedTrees
+from cps_train.recipes.auto.table import Column
+from cps_train.recipes.auto.validation import Examples, Fold, as_good, calibrated_loss, judged_rows
+
+_ANY_FIELD: tuple[tuple[ContextKind, int], ...] = (
+    ("previous", 1),
+    ("since_change", 1),
+    ("since_seen", 1),
+    ("novelty", 4),
+    ("novelty", 16),
+)
+_NUMBERS: tuple[tuple[ContextKind, int], ...] = (
+    ("change", 1),
+    ("deviation", 8),
+    ("mean", 4),
+    ("volatility", 4),
+    ("volatility", 16),
+)
+_COUNTS = (96, 64, 48, 32, 16, 8, 4)
+_MOST_CELLS = 50_000_000
+
+
+def select_columns(
+    examples: Examples,
+    counters: Sequence[int],
+    folds: Sequence[Fold],
+    scout: BoostedTrees,
+    progress: Callable[[str], None],
+) -> list[Column]:
+    """Drop the least useful features step by step, and keep the fewest that do as well as any."""
+    table = examples.table
+    plain = [index for index in range(len(table.fields)) if index not in counters]
+    alone: list[Column] = list(plain or counters)
+    if table.plan is None:
+        return alone
+
+    def attempt(columns: list[Column]) -> tuple[float, list[Column]]:
+        (models,) = examples.fit_each([scout], columns, folds)
+        scores = [
+            model.scores(table.matrix(columns, fold.judged))
+            for model, fold in zip(models, folds, strict=True)
+        ]
+        importance = sum(model.column_importance() for model in models)
+        ranked = [columns[position] for position in np.argsort(-importance, kind="stable")]
+        return calibrated_loss(np.concatenate(scores), table.rows.labels[judged_rows(folds)]), ranked
+
+    loss, ranked = attempt(alone)
+    attempts = [(loss, alone)]
+    most_fields = _MOST_CELLS // (len(table.rows) * (len(_ANY_FIELD) + len(_NUMBERS)))
+    followed = [
+        index for index in ranked if isinstance(index, int) and index in plain and _varies(table[index])
+    ]
+    features: list[Column] = [ContextFeature("rate", index) for index in counters]
+    for index in [table.gap, *followed[:most_fields]]:
+        features += _candidates(index, table.watched[index])
+    for count in (len(features), *(count for count in _COUNTS if count < len(features))):
+        progress(f"trying {count} context features")
+        columns = [*plain, table.gap, *features[:count]]
+        loss, ranked = attempt(columns)
+        features = [column for column in ranked if isinstance(column, ContextFeature)]
+        if count <= _COUNTS[1]:
+            attempts.append((loss, columns))
+            if loss > 1.25 * min(each for each, _ in attempts[1:]) + 0.005:
+                break
+    best = min(loss for loss, _ in attempts)
+    return min((columns for loss, columns in attempts if as_good(loss, best)), key=len)
+
+
+def _candidates(index: int, field: Field) -> list[Column]:
+    kinds = [*_ANY_FIELD, *(_NUMBERS if field.vocabulary is None else ())]
+    if not field.required:
+        kinds.append(("last", 1))
+    return [ContextFeature(kind, index, span) for kind, span in kinds]
+
+
+def _varies(values: Floats) -> bool:
+    return bool(np.fmax.reduce(values) > np.fmin.reduce(values))

@@ -1,0 +1,100 @@
+"""The training rows with whatever context columns are asked for, computed by the gateway's code."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from cps_edge.arrays import Floats, Indices
+from cps_edge.model.manifest import ContextFeature, ContextPlan, Field
+from cps_edge.records.context import Context
+from cps_export.fields import describe_fields, typical_value
+from cps_train.data.rows import NORMAL, Rows
+from cps_train.evaluation.alerting import source_gaps
+
+Column = int | ContextFeature
+"""A position in the manifest's watched fields, or something computed from one."""
+
+GAP = "seconds since the last record"
+WARMUP = 16
+_FEWEST_RECORDS_A_SOURCE = 5 * WARMUP
+_RESTARTED_SHARE = 0.15
+_RESTARTED_LENGTH = 6 * WARMUP
+_LOST_SHARE = 0.02
+
+
+def field_of(column: Column) -> int:
+    return column if isinstance(column, int) else column.field
+
+
+def empty_plan(rows: Rows) -> ContextPlan | None:
+    """A plan with no features yet, or None where the rows have no past to speak of."""
+    if rows.times is None or len(rows) < _FEWEST_RECORDS_A_SOURCE * len(np.unique(rows.streams)):
+        return None
+    gaps = source_gaps(rows)
+    if np.mean(gaps > 0) < 0.01:
+        return None
+    # A gap that training hardly saw would make every feature look strange, so it starts the context afresh.
+    longest = 1.5 * float(np.quantile(gaps[gaps > 0], 0.999, method="lower"))
+    usual = gaps[gaps <= longest].round(6)[:, None]
+    (gap,) = describe_fields([Field(GAP)], usual, np.ones(len(usual), dtype=bool))
+    return ContextPlan(structs.replace(gap, required=False), (), float(f"{longest:.4g}"), WARMUP)
+
+
+class Table:
+    def __init__(self, rows: Rows, fields: Sequence[Field], plan: ContextPlan | None) -> None:
+        self.rows, self.fields, self.plan = rows, tuple(fields), plan
+        self.watched = (*fields, plan.gap) if plan else self.fields
+        self.gap = len(fields)
+        self._columns: dict[Column, Floats] = dict(enumerate(rows.values.T))
+
+    def __getitem__(self, column: Column) -> Floats:
+        self.prepare([column])
+        return self._columns[column]
+
+    def prepare(self, columns: Iterable[Column]) -> None:
+        """Compute these in one pass."""
+        missing = [column for column in dict.fromkeys(columns) if column not in self._columns]
+        if missing:
+            assert self.plan is not None
+            assert self.rows.times is not None
+            features = tuple(column for column in missing if not isinstance(column, int))
+            context = Context(structs.replace(self.plan, features=features), self.fields)
+            computed = context.extend_all(self.rows.streams, self.rows.times, self.rows.values)
+            names: list[Column] = [self.gap, *features]
+            self._columns.update(zip(names, computed[:, self.gap :].T.copy(), strict=True))
+
+    def matrix(self, columns: Sequence[Column], which: Indices | slice = slice(None)) -> Floats:
+        self.prepare(columns)
+        return np.array([self._columns[column][which] for column in columns]).T
+
+    def is_context(self, column: Column) -> bool:
+        return not isinstance(column, int) or column == self.gap
+
+    def restarted(self, random: np.random.Generator) -> tuple["Table", Indices]:
+        """Short stretches as a gateway would see them just after a start, with some records lost.
+
+        Returns them with the position of each row in this table.
+        """
+        order = np.argsort(self.rows.streams, kind="stable")
+        pieces = np.arange(len(order)) // _RESTARTED_LENGTH + self.rows.streams[order]
+        chosen = (random.random(pieces[-1] + 1) < _RESTARTED_SHARE)[pieces] & (
+            random.random(len(order)) > _LOST_SHARE
+        )
+        rows = replace(self.rows.take(order[chosen]), sources=pieces[chosen])
+        return Table(rows, self.fields, self.plan), order[chosen]
+
+    def layout(self, used: Iterable[Column]) -> tuple[ContextPlan | None, list[Column]]:
+        """The plan that provides these columns, and all the columns of the graph's input under it."""
+        context = [column for column in dict.fromkeys(used) if self.is_context(column)]
+        if self.plan is None or not context:
+            return None, list(range(self.gap))
+        features = sorted(
+            (c for c in context if not isinstance(c, int)), key=lambda c: (c.field, c.kind, c.span)
+        )
+        normal = self.rows.labels == NORMAL
+        described = tuple(
+            structs.replace(each, typical=typical_value(self[each][normal])) for each in features
+        )
+        return structs.replace(self.plan, features=described), [*range(self.gap + 1), *features]
