@@ -1,9 +1,11 @@
 """From a fitted scikit-learn or imbalanced-learn pipeline to stages."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from lightgbm import LGBMClassifier
 from sklearn.compose import ColumnTransformer
 from sklearn.decomposition import PCA
@@ -24,7 +26,7 @@ from cps_export.foreign import Foreign
 from cps_export.stage import Stage
 from cps_export.stages import Affine, Branches, Chain, Clip, Columnwise, Fill, Missing, Select, Softmax
 from cps_export.trees import Trees
-from cps_export.words import Words, code_of, encoder_stages, require_numbers
+from cps_export.words import Words, code_of, encoder_stages, require_numbers, with_fills
 
 
 def stages_of(estimator: Any, words: Words = ()) -> list[Stage]:
@@ -59,7 +61,9 @@ def _pipeline(pipeline: Any, words: Words) -> list[Stage]:
     stages = []
     for _, step in pipeline.steps:
         stages += stages_of(step, words)
-        if not (_changes_nothing(step) or isinstance(step, SimpleImputer)):
+        if isinstance(step, SimpleImputer):
+            words = list(compress(with_fills(words, step), pd.notna(step.statistics_)))
+        elif not _changes_nothing(step):
             words = ()
     return stages
 
@@ -88,6 +92,7 @@ def _column_transformer(transformer: Any, words: Words) -> list[Stage]:
 def _imputer(imputer: Any, words: Words) -> list[Stage]:
     if imputer.missing_values is not None and str(imputer.missing_values) not in ("nan", "<NA>"):
         raise UserError("SimpleImputer can be exported only with missing_values=np.nan")
+    words = with_fills(words, imputer)
     fills = np.array([code_of(fill, words, column) for column, fill in enumerate(imputer.statistics_)])
     stages: list[Stage] = [Fill(fills), Select(np.flatnonzero(~np.isnan(fills)))]
     if not imputer.add_indicator or not len(imputer.indicator_.features_):

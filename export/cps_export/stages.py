@@ -76,8 +76,8 @@ class Missing(Stage):
 class Clip(Stage):
     """Holds values between two limits. A missing value stays missing."""
 
-    low: float
-    high: float
+    low: float | Floats
+    high: float | Floats
 
     def emit(self, graph: Graph, x: str) -> str:
         x = graph.add("Where", graph.add("Less", x, self.low), self.low, x)
@@ -149,7 +149,7 @@ class Bins(Stage):
 
 @dataclass(frozen=True)
 class Lookup(Stage):
-    """Replaces each value that is one of its column's keys with that key's entry, and any other with a default."""
+    """Replaces each of a column's keys with its entry, and any other value with the column's default."""
 
     keys: Sequence[Floats]
     entries: Sequence[Floats]

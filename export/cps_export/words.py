@@ -14,9 +14,9 @@ from cps_export.stages import Fill, Lookup, Select
 Words = Sequence[tuple[str, ...] | None]
 """Each input column's vocabulary, or None for a column of numbers. Empty if there is no text at all."""
 
-# The codes of two things that are in no vocabulary and can still be an encoder's category.
+STRANGER = "<a word never seen>"
 _MISSING = -1e300
-_IMPUTED = -2e300
+"""A look-up cannot match NaN, so this stands in for it."""
 
 
 def code_of(value: Any, words: Words, column: int) -> float:
@@ -26,7 +26,16 @@ def code_of(value: Any, words: Words, column: int) -> float:
         return np.nan
     if vocabulary is None:
         return float(value)
-    return float(vocabulary.index(value)) if value in vocabulary else _IMPUTED
+    if value not in vocabulary:
+        raise UserError(
+            f"the pipeline knows {value!r}, but X has no such value; pass the rows it was fitted on"
+        )
+    return float(vocabulary.index(value))
+
+
+def with_fills(words: Words, imputer: Any) -> Words:
+    """The vocabularies, each ending in the word that the imputer fills in, in case that is a new one."""
+    return [own and (*own, fill) for own, fill in zip(words, imputer.statistics_, strict=False)]
 
 
 def require_numbers(step: Any, words: Words) -> None:
@@ -49,7 +58,7 @@ def encoder_stages(encoder: Any, words: Words) -> list[Stage]:
     sources, keys, entries, defaults = [], [], [], []
     for column, categories in enumerate(encoder.categories_):
         codes = np.nan_to_num([code_of(each, words, column) for each in categories], nan=_MISSING)
-        stranger = "\0" if words and words[column] else codes.max() + 1
+        stranger = STRANGER if words and words[column] else codes.max() + 1
         outputs = _encoded(encoder, column, [*categories, stranger])
         for *known, unknown in outputs.T:
             differs = np.array(known) != unknown

@@ -32,7 +32,7 @@ _SLICE = 2048
 
 
 class KernelMachine(ClassifierMixin, BaseEstimator):
-    """The kernel is exp(-gamma |x - v|^2), and `gamma` defaults to 1 over the summed variance of the features.
+    """The kernel is exp(-gamma |x - v|^2), and `gamma` defaults to 1 over the features' total variance.
 
     Each SVM's output becomes log-odds by Platt's method, fitted on cross-validated outputs. `predict` is
     the likeliest class of `predict_proba`. `max_vectors` replaces the support vectors with a reduced set.
@@ -147,7 +147,7 @@ def _fit_log_odds(
 
 
 def platt(outputs: Floats, positive: Mask, repeats: Floats) -> tuple[float, float]:
-    """The slope and intercept of Platt's sigmoid. His softened targets keep them finite for separable sides."""
+    """The slope and intercept of Platt's sigmoid. Softened targets keep them finite for separable sides."""
     positives, negatives = repeats[positive].sum(), repeats[~positive].sum()
     targets = np.where(positive, (positives + 1) / (positives + 2), 1 / (negatives + 2))
     sigmoid = LogisticRegression(C=1e6, tol=1e-8, max_iter=500).fit(

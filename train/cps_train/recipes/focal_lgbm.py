@@ -72,11 +72,9 @@ def fit(task: Task) -> Fitted:
     trees = booster(options, task).set_params(temperature=selection.temperature)
     trees.fit(narrowed.values, narrowed.labels)
 
-    counts = np.bincount(balanced.labels)
-    capped = f"; `max_new` stopped classes at {counts.min():,} rows, short of the largest's {counts.max():,}"
     notes = (
         *thinning_notes(sample, task.rows),
-        f"CIKS added {len(balanced) - len(sample):,} rows{capped if np.ptp(counts) else ''}.",
+        ciks_note(sample, balanced),
         f"mRMR keeps {len(selection.columns)} of {len(task.fields)} fields: "
         f"{', '.join(task.fields[column].name for column in selection.columns)}.",
         f"LightGBM has {trees.n_estimators} rounds of up to {trees.num_leaves} leaves, with focal gamma "
@@ -89,6 +87,12 @@ def fit(task: Task) -> Fitted:
 def oversampler(options: Options, seed: int, scale: float = 1.0) -> Ciks:
     most = round(options.max_new * scale)
     return Ciks(n_clusters=options.clusters, exponent=options.exponent, max_new=most, random_state=seed)
+
+
+def ciks_note(before: Rows, after: Rows) -> str:
+    counts = np.bincount(after.labels)
+    capped = f"; `max_new` stopped classes at {counts.min():,} rows, short of the largest's {counts.max():,}"
+    return f"CIKS added {len(after) - len(before):,} rows{capped if np.ptp(counts) else ''}."
 
 
 def booster(options: Options, task: Task) -> FocalLightGbm:

@@ -27,7 +27,7 @@ def read_options(task: Task, kind: type[Kind]) -> Kind:
         return msgspec.convert(task.options, kind)
     except msgspec.ValidationError as error:
         raise UserError(
-            f"in [recipe]: {error}. This recipe takes {', '.join(kind.__struct_fields__)}; see docs/methods.md"
+            f"in [recipe]: {error}. The keys are {', '.join(kind.__struct_fields__)}; see docs/methods.md"
         ) from None
 
 

@@ -51,7 +51,7 @@ def fit(task: Task) -> Fitted:
     pca = svm.pipeline["pca"]
     notes = [
         *([f"Dropped as constant: {', '.join(dropped)}."] if dropped else []),
-        f"Reduced to in or out of the box-plot fences: {', '.join(names[i] for i in front[1].columns_) or 'none'}.",
+        f"Discretised by box plot: {', '.join(names[i] for i in front[1].columns_) or 'no field'}.",
         *thinning_notes(rows, task.rows),
         f"SMOTE added {len(svm.trained_on) - len(rows):,} rows.",
         f"PCA keeps {pca.n_components_} of {len(names)} components.",

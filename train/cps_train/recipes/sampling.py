@@ -46,7 +46,7 @@ def thinning_notes(sample: Rows, rows: Rows) -> list[str]:
     if len(sample) == len(rows):
         return []
     return [
-        f"Fitted on a sample of {len(sample):,} of the {len(rows):,} training rows, which favours rare classes; "
+        f"Fitted on a sample of {len(sample):,} of the {len(rows):,} rows, which favours rare classes; "
         "`max_rows` sets its size."
     ]
 
@@ -60,7 +60,7 @@ def validation_split(rows: Rows, seed: int) -> tuple[Rows, Rows]:
 
 
 def folds(rows: Rows, seed: int) -> list[tuple[Rows, Rows]]:
-    """Stratified cross-validation with identical rows on one side. A class too small to split is never held out."""
+    """Stratified folds with identical rows on one side. A class too small to split is never held out."""
     groups = row_groups(rows.values)
     group_labels = rows.labels[np.unique(groups, return_index=True)[1]]
     order = np.lexsort((np.random.default_rng(seed).random(len(group_labels)), group_labels))

@@ -47,7 +47,7 @@ class _Fold:
 
 
 class Search:
-    """Cross-validation on a sample of the rows. The `steps` before the SVM are fitted afresh inside each fold."""
+    """Cross-validation on a sample of the rows. The `steps` before the SVM are fitted inside each fold."""
 
     def __init__(self, steps: Steps, rows: Rows, options: SvmOptions, task: Task) -> None:
         self._options, self._task = options, task
@@ -81,8 +81,8 @@ class Search:
         }
         iterations = [float(number) for number in range(1, len(steps) + 1)]
         note = (
-            f"A swarm of {options.particles} chose C {C:.3g} and sigma {sigma:.3g} in {len(steps)} iterations, "
-            f"cross-validated on {self._size:,} rows."
+            f"A swarm of {options.particles} chose C {C:.3g} and sigma {sigma:.3g} in {len(steps)} "
+            f"iterations, cross-validated on {self._size:,} rows."
         )
         return Kernel(
             C, _gamma(sigma), note, (Curve("Swarm convergence", "iteration", "fitness", iterations, series),)

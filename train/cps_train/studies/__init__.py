@@ -1,0 +1,1 @@
+"""The papers' tables and baselines: what `compare` and `reproduce` measure."""
