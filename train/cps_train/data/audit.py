@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from cps_edge.errors import excerpt
 from cps_edge.model.manifest import Field
 from cps_train.data.names import listing
 from cps_train.data.rows import Rows
 from cps_train.data.split import row_groups
 
 _TINY = 10
+_SAMPLE = 10_000
 
 
 def audit(fields: Sequence[Field], train: Rows, test: Rows | None) -> list[str]:
@@ -49,12 +51,12 @@ def _classes(train: Rows, test: Rows | None) -> Iterator[str]:
 
 def _shared_times(fields: Sequence[Field], train: Rows) -> Iterator[str]:
     """Several devices in one file, read as one stream, would ruin the context of each."""
-    if train.times is None or train.sources is not None or (np.diff(train.times) == 0).mean() < 0.25:
+    if train.times is None or train.sources is not None or (np.diff(train.times) == 0).sum() * 4 < len(train):
         return
-    some = train.take(slice(10_000))
-    assert some.times is not None
-    for field, column in zip(fields, some.values.T, strict=True):
-        few = 1 < len(np.unique(column)) <= np.unique(some.times, return_counts=True)[1].max()
-        if few and row_groups(np.column_stack([some.times, column])).max() + 1 == len(some):
-            yield f"Rows that share a time differ in {listing([field.name])}. If it names a device, give --source."
+    times = train.times[:_SAMPLE]
+    most_at_once = np.unique(times, return_counts=True)[1].max()
+    for field, column in zip(fields, train.values[:_SAMPLE].T, strict=True):
+        few = 1 < len(np.unique(column)) <= most_at_once
+        if few and row_groups(np.column_stack([times, column])).max() + 1 == len(times):
+            yield f"Rows that share a time differ in {excerpt(field.name)}. If it is a device, give --source."
             return

@@ -79,7 +79,7 @@ def cost_matrix(config: Config, classes: Sequence[Class]) -> Floats | None:
             keys = class_key(naming.name(true)), class_key(naming.name(verdict))
             if unheard := [key for key in keys if key not in positions and key not in declared]:
                 raise UserError(
-                    f"`costs` names {excerpt(unheard[0])}, which is neither a class of these rows nor in `classes`"
+                    f"`costs` names {excerpt(unheard[0])}, which is neither a training class nor in `classes`"
                 )
             if keys[0] in positions and keys[1] in positions:
                 costs[positions[keys[0]], positions[keys[1]]] = cost

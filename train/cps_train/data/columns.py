@@ -9,20 +9,24 @@ import pandas as pd
 from cps_edge.arrays import Floats, Indices
 from cps_edge.errors import UserError, excerpt
 from cps_edge.records.encode import SWITCH_WORDS
-from cps_edge.records.recording import REF_KEY
+from cps_edge.records.recording import REF_KEY, SOURCE_KEY
 from cps_train.data.cells import Cells, gaps, matches, sample
-from cps_train.data.clock import TimeKind, named_like_time, time_kind
+from cps_train.data.clock import named_like_time, repeats_time
 from cps_train.data.history import History
-from cps_train.data.names import find_column, natural_order, require_column, words_in
+from cps_train.data.names import find_column, listing, natural_order, require_column, words_in
 from cps_train.data.numbers import read_numbers
 
 MOST_WORDS = 1000
 _FEW = 10
-_IDENTIFIER_WORDS = {"id", "uuid", "guid", "index", "idx", "row", "seq", "sequence", "serial", "unnamed"}
-_IDENTIFIER_ENDINGS = {"no", "nr", "number"}
+_IDENTIFIER_ENDINGS = {
+    *("id", "uuid", "guid", "index", "idx", "row", "rowid", "rownum", "record", "sample"),
+    *("seq", "sequence", "serial", "no", "nr", "num", "number", "unnamed"),
+}
+_NOTE_ENDINGS = {"note", "notes", "remark", "remarks", "comment", "comments", "description", "annotation"}
 _DECORATED_NUMBER = (
     r"[-+]?\d+([.,]\d+)?( \D{1,8}\d?|[%°].?)|[-+]?\d+[.,]\d+[^\d.,]{1,8}\d?|\([\d.,]+\)|[\d.,]+-"
 )
+"""12 bar, 45%, 1.5m3, (7) or 7-: meant as numbers, so they must not pass for words."""
 
 Use = Literal["number", "text", "label", "clock", "source", "dropped"]
 
@@ -33,10 +37,11 @@ class Column:
     use: Use
     reason: str = ""
     asked: bool = False
+    """The settings chose this, so it is no news to the user."""
 
-    @property
-    def is_field(self) -> bool:
-        return self.use in ("number", "text")
+    def describe(self) -> str:
+        fate = {"dropped": "is left out", "number": "holds numbers"}.get(self.use, f"is the {self.use}")
+        return f"The column {excerpt(self.name)} {fate}{': ' if self.reason else ''}{self.reason}."
 
 
 def plan_columns(history: History) -> list[Column]:
@@ -55,22 +60,31 @@ def plan_columns(history: History) -> list[Column]:
     special: list[tuple[str | None, Use]] = [(config.label, "label"), (config.source, "source")]
     special += [(name, "clock") for name in config.time_columns]
     settled |= {name: Column(name, use) for name, use in special if name}
+    if SOURCE_KEY in names and REF_KEY not in keep:
+        settled.setdefault(REF_KEY, Column(REF_KEY, "dropped", "a recording's own identifier", asked=True))
     sources, _ = history.sources()
-    return [settled.get(name) or _plan(table[name], name in keep, name in text, sources) for name in names]
+    return [
+        settled.get(name) or _plan(table[name], name in keep, name in text, history.times, sources)
+        for name in names
+    ]
 
 
-def _plan(cells: Cells, kept: bool, as_text: bool, sources: Indices | None) -> Column:
+def _plan(cells: Cells, kept: bool, as_text: bool, times: Floats | None, sources: Indices | None) -> Column:
     name = str(cells.name)
     some = sample(cells)
     if some.empty and not as_text:
         return Column(name, "dropped", "it has no values")
-    if not kept and time_kind(cells) is not TimeKind.NONE:
+    if not kept and repeats_time(cells, times):
         return Column(name, "dropped", "it holds times, which never come again")
     if as_text or _is_text(cells, some):
-        reason = _why_not_words(cells, kept)
+        reason = _why_not_words(name, cells, kept)
         return Column(name, "dropped", reason) if reason else Column(name, "text")
-    reason = None if kept else _why_not_numbers(name, read_numbers(cells), sources)
-    return Column(name, "dropped", reason) if reason else Column(name, "number")
+    numbers = read_numbers(cells)
+    if not kept and (reason := _why_not_numbers(name, numbers, sources)):
+        return Column(name, "dropped", reason)
+    unread = pd.Series(cells[np.isnan(numbers)].unique())
+    words = sorted(unread[~gaps(unread)])
+    return Column(name, "number", f"its words count as missing values ({listing(words)})" if words else "")
 
 
 def _is_text(cells: Cells, some: Cells) -> bool:
@@ -87,12 +101,12 @@ def _is_text(cells: Cells, some: Cells) -> bool:
     return bool((np.isnan(read_numbers(distinct)) & ~gaps(distinct)).any())
 
 
-def _why_not_words(cells: Cells, kept: bool) -> str | None:
+def _why_not_words(name: str, cells: Cells, kept: bool) -> str | None:
     distinct = cells.nunique()
     if distinct > MOST_WORDS and kept:
-        raise UserError(
-            f"{excerpt(cells.name)} has {distinct:,} different words and the limit is {MOST_WORDS:,}"
-        )
+        raise UserError(f"{excerpt(name)} has {distinct:,} different words and the limit is {MOST_WORDS:,}")
+    if not kept and _NOTE_ENDINGS.intersection(words_in(name)[-1:]):
+        return "notes by people, which a live record will not have"
     if not kept and distinct > max(_FEW, (cells != "").sum() / 2):
         return "an identifier or a note: most rows have a text of their own"
     return f"free text: it has more than {MOST_WORDS:,} different words" if distinct > MOST_WORDS else None
@@ -108,13 +122,8 @@ def _why_not_numbers(name: str, numbers: Floats, sources: Indices | None) -> str
         return "a row counter"
     if _is_identifier(name, numbers):
         return "an identifier"
-    if (
-        named_like_time(name)
-        and numbers[0] < numbers[-1]
-        and (np.diff(by_source) < 0).sum() * 100 < len(numbers)
-    ):
-        rising = (np.diff(by_source) > 0).mean() > 0.9
-        return "elapsed time; if it is in seconds, --time makes it the clock" if rising else None
+    if named_like_time(name) and (np.diff(by_source) > 0).mean() > 0.95:
+        return "elapsed time; if it is in seconds, --time makes it the clock"
     return None
 
 
@@ -135,12 +144,7 @@ def _counts_rows(numbers: Floats) -> bool:
 def _is_identifier(name: str, numbers: Floats) -> bool:
     if (numbers != numbers.round()).any():
         return False
-    words = words_in(name)
-    named = (
-        name == REF_KEY
-        or _IDENTIFIER_WORDS.intersection(words)
-        or _IDENTIFIER_ENDINGS.intersection(words[-1:])
-    )
+    named = _IDENTIFIER_ENDINGS.intersection(words_in(name)[-1:])
     distinct = len(pd.unique(numbers))
     shuffled_count = distinct == len(numbers) == np.ptp(numbers) + 1
     return bool(shuffled_count or (named and distinct > max(_FEW, len(numbers) / 2)))

@@ -35,7 +35,7 @@ def read_delimited(text: str, columns: Sequence[str]) -> pd.DataFrame:
     header = find_header(top, columns)
     skipped = ends[header.data_start]
     body = text[sum(map(len, lines[:skipped])) :]
-    return _parse(body, header.names, skipped, delimiter=separator, newlines_in_values=True)
+    return _parse(body, header.names, skipped, separator, '"')
 
 
 def _regularity(lines: list[str], separator: str) -> int:
@@ -48,15 +48,16 @@ def read_arff(text: str) -> pd.DataFrame:
     if start is None:
         raise UserError("it begins as ARFF but has no @data line")
     head, body = text[: start.end()], re.sub(r"(?m)^[ \t]*%.*", "", text[start.end() :])
-    if body.lstrip().startswith("{"):
+    if re.match(r"\s*\{", body):
         raise UserError("it is sparse ARFF; save it with every value written out")
     names = [re.sub(r"\\(.)", r"\1", "".join(found)).strip() for found in _ATTRIBUTE.findall(head)]
-    return _parse(body, check_names(names), head.count("\n"), quote_char="'", escape_char="\\").apply(
-        lambda cells: cells.str.replace(r'^"(.*)"$', r"\1", regex=True) if '"' in body else cells
-    )
+    quote = '"' if re.search('"(?<![^,\\s]")', body) and not re.search("'(?<![^,\\s]')", body) else "'"
+    return _parse(body, check_names(names), head.count("\n"), ",", quote, escape="\\")
 
 
-def _parse(body: str, names: list[str], lines_above: int, **dialect: str | bool) -> pd.DataFrame:
+def _parse(
+    body: str, names: list[str], lines_above: int, separator: str, quote: str, escape: str = ""
+) -> pd.DataFrame:
     ragged: list[str] = []
 
     def judge(row: arrow_csv.InvalidRow) -> str:
@@ -75,14 +76,30 @@ def _parse(body: str, names: list[str], lines_above: int, **dialect: str | bool)
         table = arrow_csv.read_csv(
             pa.BufferReader(body.encode()),
             arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 23),
-            arrow_csv.ParseOptions(invalid_row_handler=judge, **dialect),
+            arrow_csv.ParseOptions(
+                delimiter=separator,
+                quote_char=quote,
+                escape_char=escape or False,
+                newlines_in_values=True,
+                invalid_row_handler=judge,
+            ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
         )
     except pa.ArrowInvalid as error:
         raise UserError(ragged[0] if ragged else f"it is not a table: {error}") from None
     cells: pd.DataFrame = table.to_pandas()
-    # The parser sees a quote only straight after the separator.
-    quote = str(dialect.get("quote_char", '"'))
-    if f" {quote}" in body:
-        return cells.apply(lambda each: each.str.replace(rf"^ +{quote}(.*){quote} *$", r"\1", regex=True))
-    return cells
+    return _mend_quotes(cells, separator, quote) if quote in body else cells
+
+
+def _mend_quotes(table: pd.DataFrame, separator: str, quote: str) -> pd.DataFrame:
+    for name in table.columns:
+        cells = table[name]
+        broken = cells[cells.str.contains("\n", regex=False)]
+        if len(swallowed := broken[broken.str.count(re.escape(separator)) >= max(len(table.columns) - 1, 2)]):
+            raise UserError(
+                f"a quote is never closed, and takes in the next rows: {excerpt(swallowed.iloc[0])}"
+            )
+        # The parser sees a quote only straight after the separator.
+        if cells.str.startswith(" ").any():
+            table[name] = cells.str.replace(rf"^ +{quote}(.*){quote} *$", r"\1", regex=True)
+    return table

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from msgspec.structs import replace
 
-from cps_edge.arrays import Floats
+from cps_edge.arrays import Floats, Indices
 from cps_edge.errors import UserError
 from cps_edge.model.manifest import Field
 from cps_edge.records.encode import BLANK_WORDS, UNSEEN, field_reader, fold
@@ -64,10 +64,11 @@ def _encode_numbers(cells: Cells) -> Floats:
     return numbers
 
 
-def narrow_vocabulary(field: Field, column: Floats, seen: Floats) -> Field:
-    """Keep only the `seen` codes, and recode the column in place: its other words become UNSEEN."""
+def narrow_vocabulary(field: Field, column: Floats, training: Indices) -> Field:
+    """Keep only the words of the `training` rows, and recode the column in place: others become UNSEEN."""
     if field.vocabulary is None:
         return field
+    seen = column[training]
     kept = np.unique(seen[~np.isnan(seen)]).astype(np.intp)
     codes = np.full(len(field.vocabulary), UNSEEN)
     codes[kept] = np.arange(len(kept))

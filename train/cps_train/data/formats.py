@@ -6,9 +6,10 @@ import gzip
 import io
 import lzma
 import re
+import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,8 +20,10 @@ from bs4.dammit import UnicodeDammit
 from pyarrow import parquet
 from python_calamine import CalamineError, CalamineWorkbook
 
-from cps_edge.errors import UserError, excerpt
+from cps_edge.errors import BadInput, UserError, excerpt
+from cps_edge.records.paths import flatten_each
 from cps_edge.records.recording import read_history
+from cps_edge.records.settings import Limits
 from cps_train.data.config import Config
 from cps_train.data.delimited import read_arff, read_delimited
 from cps_train.data.header import TOP_ROWS, check_names, find_header
@@ -29,9 +32,10 @@ from cps_train.data.numbers import respell_numbers
 
 MOST_BYTES = 2 * 10**9
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+_JSON = {".json", ".jsonl", ".ndjson"}
 _DAMAGE = (
     *(EOFError, OSError, lzma.LZMAError, zlib.error, zipfile.BadZipFile),
-    *(csv.Error, pa.ArrowException, CalamineError, RecursionError),
+    *(csv.Error, pa.ArrowException, CalamineError, RecursionError, BadInput),
 )
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|average:?", re.IGNORECASE)
 
@@ -81,13 +85,13 @@ def _read_format(file: IO[bytes], path: Path, config: Config) -> pd.DataFrame:
     content.seek(0)
     if path.suffix.lower() in _WORKBOOKS:
         return _read_workbook(content, config)
-    if content.getbuffer()[:4] == b"PAR1":
+    if content.getvalue().startswith(b"PAR1"):
         return _read_parquet(content)
     text = _decode(content.getvalue(), config.encoding)
     content.close()
     if re.match(r"(\s|%[^\n]*\n)*+@relation", text, re.IGNORECASE):
         return read_arff(text)
-    if re.match(r"\s*(\[\s*)?\{", text):
+    if path.suffix.lower() in _JSON or re.match(r"\s*(\[\s*)?\{", text):
         return _read_json(text)
     return read_delimited(text, config.columns)
 
@@ -152,19 +156,13 @@ def _read_json(text: str) -> pd.DataFrame:
             raise UserError(f"it is not a JSON array of objects: {error}") from None
     else:
         objects = read_history(io.BytesIO(text.encode()))
-    rows = [dict(_flatten(each)) for each in objects]
+    objects = flatten_each(objects, Limits(values=sys.maxsize))
+    rows = [{key: _as_text(value) for key, value in each.items()} for each in objects]
     names = check_names(list(dict.fromkeys(name for row in rows for name in row)))
+    _check_size(len(rows) * len(names) * 8)
     table = pd.DataFrame(rows, columns=names, dtype="str")
     table.attrs["sparse"] = True
     return table
-
-
-def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in values.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        elif not isinstance(value, list):
-            yield prefix + key, _as_text(value)
 
 
 def _as_text(value: object) -> str:
@@ -187,7 +185,7 @@ def _tidy(table: pd.DataFrame) -> pd.DataFrame:
         table = table[~(blank | header)]
     if (
         len(table)
-        and _SUMMARY.fullmatch(first := table.iloc[-1, 0])
+        and _SUMMARY.fullmatch(first := str(table.iloc[-1, 0]))
         and (table.iloc[:, 0] == first).sum() == 1
     ):
         table = table.iloc[:-1]

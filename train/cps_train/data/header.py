@@ -78,11 +78,16 @@ def _numeric_columns(rows: Sequence[Row], width: int) -> list[int]:
 
 
 def _is_data(row: Row, numeric: list[int]) -> bool:
-    return any(map(_is_value, row)) and not any(_is_word(row[at]) for at in numeric if at < len(row))
+    return any(map(_is_value, row)) and not _names_numbers(row, numeric)
 
 
 def _is_units(row: Row, numeric: list[int]) -> bool:
-    return not any(map(_is_value, row)) and any(_is_word(row[at]) for at in numeric if at < len(row))
+    dashes = all(fold(cell) in GAP_WORDS for cell in row)
+    return dashes or (not any(map(_is_value, row)) and _names_numbers(row, numeric))
+
+
+def _names_numbers(row: Row, numeric: list[int]) -> bool:
+    return any(_is_word(row[at]) for at in numeric if at < len(row))
 
 
 def _given_names(columns: Sequence[str], width: int) -> list[str]:

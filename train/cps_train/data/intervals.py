@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cps_edge.arrays import Floats, Mask
+from cps_edge.arrays import Floats
 from cps_edge.errors import UserError, excerpt
+from cps_edge.records.clock import format_time
 from cps_train.data.cells import locate, matches
 from cps_train.data.config import Config
 from cps_train.data.formats import read_table
@@ -28,8 +29,9 @@ class Interval:
     """Inclusive."""
     label: str = ""
 
-    def covers(self, times: Floats) -> Mask:
-        return (self.start <= times) & (times <= self.end)
+    def among(self, times: Floats) -> slice:
+        """The ascending times that it holds."""
+        return slice(np.searchsorted(times, self.start), np.searchsorted(times, self.end, "right"))
 
 
 def read_intervals(path: Path, config: Config) -> list[Interval]:
@@ -37,10 +39,24 @@ def read_intervals(path: Path, config: Config) -> list[Interval]:
     start, end, label = (_column_named(table, words) for words in (_START, _END, _CLASS))
     if len(start) != 1 or len(end) != 1 or len(label) > 1:
         raise UserError(
-            f"{path} needs one column `start`, one `end` and at most one `class`; it has {listing(table.columns)}"
+            f"{path} needs one column `start`, one `end` and at most one `class`; "
+            f"it has {listing(table.columns)}"
         )
     labels = list(table[label[0]]) if label else [""] * len(table)
     return _intervals(table, start[0], end[0], labels, config)
+
+
+def check_intervals(config: Config, *times: Floats | None) -> None:
+    """Intervals that miss every row would pass the attacks off as normal."""
+    if not config.intervals:
+        return
+    known = np.sort(np.concatenate([each for each in times if each is not None]))
+    intervals = read_intervals(Path(config.intervals), config)
+    if all(each.among(known).start == each.among(known).stop for each in intervals):
+        raise UserError(
+            f"no interval in {config.intervals} holds a row; the rows run from {format_time(known[0])} "
+            f"to {format_time(known[-1])}. Check the dates and their zone."
+        )
 
 
 def read_ranges(config: Config) -> list[Interval]:

@@ -20,7 +20,8 @@ from cps_train.data.names import class_key, listing
 from cps_train.data.rows import NORMAL, UNLABELLED
 
 MOST_CLASSES = 100
-_NORMAL_NAMES = {"normal", "benign", "0", "false"}
+_ALWAYS_NORMAL = {"normal", "benign"}
+_USUALLY_NORMAL = {"0", "false"}
 _NOT_LABELLED = BLANK_WORDS | {"-999"}
 _SPELLINGS_OF_A_CLASS = 10
 
@@ -54,7 +55,8 @@ class _Labeller:
         self._has_model = bool(known)
         self.classes = list(known) or [Class("normal", "normal")]
         self._positions = {class_key(each.name): position for position, each in enumerate(known)}
-        normal = self._naming.keys(config.normal) or _NORMAL_NAMES - self._naming.keys(config.fault)
+        normal = (self._naming.keys(config.normal) or _USUALLY_NORMAL) | _ALWAYS_NORMAL
+        normal -= self._naming.keys(config.fault)
         self._positions = dict.fromkeys(normal, NORMAL) | self._positions
         spoken_for = self._naming.keys([*config.normal, *config.fault]) | set(self._positions)
         self._unlabelled = self._naming.keys(config.unlabelled) | (_NOT_LABELLED - spoken_for)
@@ -74,12 +76,8 @@ class _Labeller:
         )
         if not self._has_model:
             self._choose_normal(present)
-        for name in present:
-            self._position(name)
-        positions = [
-            UNLABELLED if class_key(name) in self._unlabelled else self._position(name) for name in names
-        ]
-        return np.array(positions, dtype=np.intp)[codes]
+        positions = {class_key(name): self._position(name) for name in present}
+        return np.array([positions.get(class_key(name), UNLABELLED) for name in names], dtype=np.intp)[codes]
 
     def from_intervals(self, path: Path, times: Floats, labels: Indices) -> Indices:
         """The intervals list every attack, so a row outside them that has no label is normal."""
@@ -87,9 +85,7 @@ class _Labeller:
         attacks = [each.name for each in self.classes if each.kind == "attack"]
         unnamed = attacks[0] if len(attacks) == 1 else "attack"
         for interval in read_intervals(path, self._config):
-            rows = labels[
-                np.searchsorted(times, interval.start) : np.searchsorted(times, interval.end, "right")
-            ]
+            rows = labels[interval.among(times)]
             if interval.label and len(rows):
                 rows[:] = self._position(self._naming.name(interval.label))
             elif (rows == NORMAL).any():
@@ -126,8 +122,9 @@ class _Labeller:
         if key not in self._positions:
             if key == UNKNOWN:
                 raise UserError(
-                    f"the class {excerpt(name)} collides with the detector's own label for attacks it never saw. "
-                    f"Give --unlabelled {name} if those rows are not labelled, or rename it in a config's `classes`."
+                    f"the class {excerpt(name)} collides with the detector's own label for new attacks. "
+                    "Give --unlabelled unknown if those rows are not labelled, "
+                    "or rename it in a config's `classes`."
                 )
             if len(self.classes) == MOST_CLASSES:
                 raise self._too_many()
@@ -136,7 +133,8 @@ class _Labeller:
         return self._positions[key]
 
     def _too_many(self) -> UserError:
+        origin = excerpt(self._config.label or self._config.intervals)
         return UserError(
-            f"{excerpt(self._config.label or self._config.intervals)} has more than {MOST_CLASSES} classes, which is "
-            "the limit. Check that it is the label, or merge classes with a config's `classes`."
+            f"{origin} has more than {MOST_CLASSES} classes, which is the limit. "
+            "Check that it is the label, or merge classes with a config's `classes`."
         )

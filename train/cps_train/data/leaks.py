@@ -1,11 +1,16 @@
 """Columns that hold the answer. A model that learned from one would look perfect and detect nothing."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from cps_edge.arrays import Floats, Indices, Mask
+from cps_edge.model.manifest import Field
 from cps_train.data.cells import Cells
-from cps_train.data.names import class_key, words_in
+from cps_train.data.config import Config
+from cps_train.data.history import History
+from cps_train.data.names import class_key, column_key, listing, words_in
 from cps_train.data.rows import NORMAL, Rows
 
 _GIVEAWAY = 0.999
@@ -18,7 +23,37 @@ _LABEL_NAMES = {"target", "y", "category", "outcome", "fault"}
 _LABEL_VALUES = {"normal", "benign", "attack", "anomaly", "malicious"}
 
 
-def looks_like_label(cells: Cells) -> bool:
+def label_objection(history: History, names: list[str]) -> str | None:
+    """Why these columns should stop a history with no label from being taken as normal."""
+    config = history.config
+    settled = set(map(column_key, (*config.keep, *config.drop, config.source or "")))
+    if config.label:
+        return None
+    found = [
+        name for name in names if column_key(name) not in settled and _looks_like_label(history.table[name])
+    ]
+    if not found:
+        return None
+    return (
+        f"{listing(found)} {'looks like a label' if len(found) == 1 else 'look like labels'}, "
+        "and without --label every row is taken as normal. "
+        "Give --label COLUMN, or --drop COLUMN, or --keep COLUMN if the plant really reports it."
+    )
+
+
+def leak_objection(fields: Sequence[Field], train: Rows, config: Config) -> str | None:
+    kept = set(map(column_key, config.keep))
+    found = [fields[at].name for at in _giveaways(train) if column_key(fields[at].name) not in kept]
+    if not found:
+        return None
+    return (
+        f"the label is given away by {listing(found)}: alone, {'it' if len(found) == 1 else 'each'} "
+        "tells normal rows from attacks. Give --drop COLUMN if it was added along with the label, "
+        "or --keep COLUMN if the plant really reports it."
+    )
+
+
+def _looks_like_label(cells: Cells) -> bool:
     distinct = pd.unique(cells)
     if len(distinct) > _MOST_VALUES:
         return False
@@ -30,7 +65,7 @@ def looks_like_label(cells: Cells) -> bool:
     return bool(named or " ".join(words) in _LABEL_NAMES or (len(keys) > 1 and keys & _LABEL_VALUES))
 
 
-def giveaways(rows: Rows) -> list[int]:
+def _giveaways(rows: Rows) -> list[int]:
     """The fields that alone tell normal rows from the others, or attacks from the others."""
     attack = np.array([each.kind == "attack" for each in rows.classes])[rows.labels]
     abnormal = rows.labels != NORMAL
@@ -58,7 +93,7 @@ def _thinned(positions: Indices) -> Indices:
 
 
 def _accuracy(learned: Floats, answers: Mask, judged: Floats, truth: Mask) -> float:
-    """The balanced accuracy of a look-up table. A new value goes by its nearest, or else counts as abnormal."""
+    """The balanced accuracy of a look-up table. A new value goes by its nearest, or counts as abnormal."""
     learned, judged = (np.nan_to_num(each, nan=-1e300) for each in (learned, judged))
     known, codes = np.unique(learned, return_inverse=True)
     verdicts = np.bincount(codes, np.where(answers, 1 / answers.sum(), -1 / (~answers).sum())) > 0

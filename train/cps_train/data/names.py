@@ -20,7 +20,7 @@ def class_name(label: str | int) -> str:
 
 
 def class_key(label: str | int) -> str:
-    return unicodedata.normalize("NFC", class_name(label)).replace(" ", "").casefold().removesuffix(".")
+    return unicodedata.normalize("NFKC", class_name(label)).replace(" ", "").casefold().removesuffix(".")
 
 
 def words_in(name: str) -> list[str]:

@@ -50,7 +50,7 @@ def as_number(cell: str) -> float | None:
 
 def respell_numbers(table: pd.DataFrame, decimal: str | None) -> pd.DataFrame:
     """Rewrite decimal commas, thousands marks and typographic minus signs as plain numbers."""
-    numeric = {name: found for name in table if len(found := _spelled_numbers(table[name]))}
+    numeric = {name: found for name in table.columns if len(found := _spelled_numbers(table[name]))}
     marks = f"[,{_SPACERS}{_MINUS}{'.' if decimal == ',' else ''}]"
     marked = [name for name, cells in numeric.items() if cells.str.contains(marks).any()]
     if not marked:

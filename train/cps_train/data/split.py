@@ -10,7 +10,7 @@ from cps_train.data.rows import Rows
 def row_groups(values: Floats) -> Indices:
     """An id for each distinct row, counted from 0 in order of first appearance."""
     table = pd.DataFrame(values, copy=False)
-    return table.groupby(list(table.columns), dropna=False, sort=False).ngroup().to_numpy(dtype=np.intp)
+    return np.array(table.groupby(list(table.columns), dropna=False, sort=False).ngroup(), dtype=np.intp)
 
 
 def split_rows(rows: Rows, share: float, seed: int) -> tuple[Indices, Indices]:

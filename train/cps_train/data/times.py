@@ -16,16 +16,25 @@ from cps_train.data.numbers import PLAIN, read_numbers
 DAY = 86400
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}"
-DATE = (
-    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)|(?:19|20)\d\d[01]\d[0-3]\d"
-    rf"|\d\d?[-/. ]*{_MONTH}[-/., ]*(?:\d{{4}}|\d\d)|{_MONTH}\.? \d\d?,? \d{{4}}|\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?"
+DATE = "|".join(
+    (
+        r"\d{4}[-/.]\d\d?[-/.]\d\d?",
+        r"\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)",
+        r"(?:19|20)\d\d[01]\d[0-3]\d",
+        rf"\d\d?[-/. ]*{_MONTH}[-/., ]*(?:\d{{4}}|\d\d)",
+        rf"{_MONTH}\.? \d\d?,? \d{{4}}",
+        rf"\d{{4}}[-/ ]{_MONTH}[-/ ]\d\d?",
+    )
 )
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? "
+_HOUR = r"(?P<hour>\d\d?)(?:[:.]?(?P<minute>\d\d)(?:[:.]?(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?)?"
+_ZONE = r"(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?)?"
+MOMENT = rf"(?:{_WEEKDAY})?(?P<date>{DATE})(?:(?:t|_|,? +)?{_HOUR} ?(?P<half>[ap]m)? ?{_ZONE})?"
 TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)?(?:z|[-+]\d\d:?\d\d)?"
-MOMENT = (
-    rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>{DATE})"
-    r"(?:(?:t|_|,? +)?(?P<hour>\d\d?)(?:[:.]?(?P<minute>\d\d)(?:[:.]?(?P<second>\d\d)(?:[.,](?P<part>\d+))?)?)?"
-    r"\s?(?P<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?)?)?"
-)
+MIDNIGHT = r"[ T]00:00(:00(\.0+)?)?"
+COMPACT = r"(19|20)\d\d[01]\d[0-3]\d(\d{6})?"
+"""20260105 or 20260105093000, which would also pass for numbers."""
+EPOCH_UNITS = (1, 10**3, 10**6, 10**9)
 _SPREADSHEET_EPOCH = 25569
 SPREADSHEET_DAYS = (32874, 54789)
 """1990 to 2050, as spreadsheets count days."""
@@ -34,7 +43,7 @@ SPREADSHEET_DAYS = (32874, 54789)
 def read_times(cells: Cells, order: str | None) -> Floats:
     """Epoch seconds, NaN where a cell is empty. A time with no zone is in UTC, as on the gateway."""
     times = np.full(len(cells), np.nan)
-    numeric = matches(cells, PLAIN) & ~matches(cells, r"(19|20)\d\d[01]\d[0-3]\d(\d{6})?")
+    numeric = matches(cells, PLAIN) & ~matches(cells, COMPACT)
     written = ~numeric & ~gaps(cells)
     if numeric.any():
         times[numeric] = _from_numbers(read_numbers(cells[numeric]))
@@ -52,12 +61,13 @@ def read_times(cells: Cells, order: str | None) -> Floats:
 def _from_numbers(numbers: Floats) -> Floats:
     if SPREADSHEET_DAYS[0] <= numbers.min() and numbers.max() <= SPREADSHEET_DAYS[1]:
         return ((numbers - _SPREADSHEET_EPOCH) * DAY).round(3)
-    units = (1, 10**3, 10**6, 10**9)
-    return np.select([numbers < 1e11 * unit for unit in units], [numbers / unit for unit in units], np.nan)
+    # The gateway's rule: the first unit that gives a time before the year 5138.
+    fitting = [numbers < 1e11 * unit for unit in EPOCH_UNITS]
+    return np.select(fitting, [numbers / unit for unit in EPOCH_UNITS], np.nan)
 
 
 def _from_text(cells: Cells, order: str | None) -> Floats:
-    spaced = cells.str.lower().str.replace("\u202f", " ")
+    spaced = cells.str.lower().str.replace("\u202f", " ")  # Browsers put a narrow space before AM.
     found = compute.extract_regex(pa.array(spaced), f"^(?:{MOMENT})$")
 
     def part(name: str) -> Cells:
@@ -127,5 +137,5 @@ def _day(text: str, order: str) -> float:
 
 
 def join_date_and_time(dates: Cells, times: Cells) -> Cells:
-    days = dates.str.replace(r"[ T]00:00(:00(\.0+)?)?$", "", regex=True)
-    return (days + " " + times).where(~gaps(dates) & ~gaps(times), "").rename(dates.name)
+    days = dates.str.replace(f"{MIDNIGHT}$", "", regex=True)
+    return (days + " " + times).where(~gaps(dates) & ~gaps(times), "").rename(str(dates.name))

@@ -1,0 +1,60 @@
+"""Reading further files as a model's own history was read."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+from msgspec.structs import replace
+
+from cps_edge.arrays import Indices
+from cps_edge.errors import UserError
+from cps_edge.model.manifest import Class, Field
+from cps_edge.records.recording import SOURCE_KEY
+from cps_train.data.cells import Cells
+from cps_train.data.config import Config
+from cps_train.data.encoding import encode_columns
+from cps_train.data.history import History, Paths, arrange, read_files
+from cps_train.data.names import find_column, listing
+from cps_train.data.rows import Rows
+
+
+def read_matching(
+    paths: Paths, fields: Sequence[Field], stored: Config, given: Config, absent_label: str | None = None
+) -> History:
+    """What is `given` must be in the files. The `stored` label, clock and layout apply where they are."""
+    config = stored.overlaid(given)
+    names = [each.name for each in fields]
+    needed = [*names, *config.time_columns, *filter(None, (config.label, config.source))]
+    table = read_files(paths, config, needed, absent_label)
+
+    def lacks(*names: str) -> bool:
+        return not all(find_column(name, table.columns) for name in names)
+
+    if config.label and config.label == stored.label and lacks(config.label):
+        config = replace(config, label=None)
+    if config.time == stored.time and lacks(*config.time_columns):
+        config = replace(config, time=None)
+    if config.long and config.long == stored.long and lacks(config.long.tag):
+        config = replace(config, long=None)
+    # A recording names its sources in its own way, and an export of a recorded plant names none.
+    if config.source and config.source == stored.source and lacks(config.source):
+        recorded = SOURCE_KEY in (config.source, *table.columns)
+        config = replace(config, source=None if recorded else config.source)
+    return arrange(table, replace(config, keep=(*config.keep, *names)))
+
+
+def columns_for(fields: Sequence[Field], history: History) -> list[Cells]:
+    table = history.table
+    names = [find_column(each.name, table.columns) for each in fields]
+    # JSON leaves out what it has no value for; a table that lacks a column is a mistake.
+    lenient = table.attrs.get("sparse") and any(names)
+    found = zip(fields, names, strict=True)
+    if missing := [each.name for each, name in found if not name and (each.required or not lenient)]:
+        raise UserError(f"{table.index[0][0]} lacks columns that the model needs: {listing(missing)}")
+    return [table[name] if name else pd.Series("", table.index, dtype="str") for name in names]
+
+
+def encode_rows(
+    history: History, fields: Sequence[Field], labels: Indices, classes: tuple[Class, ...]
+) -> Rows:
+    values = encode_columns(fields, columns_for(fields, history))
+    return Rows(values, labels, classes, history.times, *history.sources())

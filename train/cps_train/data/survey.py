@@ -1,0 +1,140 @@
+"""Everything that `fit` works out about a history before it trains."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cps_edge.arrays import Indices
+from cps_edge.errors import UserError
+from cps_edge.model.manifest import Class, Field
+from cps_export.fields import describe_fields
+from cps_train.data.audit import audit
+from cps_train.data.classes import cost_matrix
+from cps_train.data.columns import Column, plan_columns
+from cps_train.data.config import Config
+from cps_train.data.encoding import narrow_vocabulary, words_of
+from cps_train.data.history import History, Paths, arrange, read_files
+from cps_train.data.intervals import check_intervals
+from cps_train.data.labels import read_labels
+from cps_train.data.leaks import label_objection, leak_objection
+from cps_train.data.matching import encode_rows, read_matching
+from cps_train.data.rows import NORMAL, UNLABELLED, Dataset, Rows
+from cps_train.data.split import split_rows
+
+_MEANING = (
+    *("label", "normal", "fault", "unlabelled", "classes", "costs"),
+    *("time", "source", "drop", "columns", "long"),
+)
+"""The settings that a model carries. The others say how one file was saved, or which rows to take."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    dataset: Dataset
+    columns: list[Column]
+    config: Config
+    """With the columns that were recognised filled in."""
+    objection: str | None
+    """Why `fit` would stop."""
+
+
+def survey(paths: Paths, config: Config, *, test: Paths = (), holdout: float = 0.25, seed: int = 0) -> Survey:
+    history = arrange(read_files(paths, config), config)
+    config, findings = history.config, history.findings
+    labels, classes = read_labels(history)
+    columns = plan_columns(history)
+    fields = _fields(history, columns)
+    objection = label_objection(history, [each.name for each in fields])
+    rows = encode_rows(history, fields, labels, classes)
+    del history  # Its text is larger than everything that is still to come.
+
+    kept, held = _split(rows, 0 if test else holdout, seed)
+    fields, rows, columns = _narrow(fields, rows, columns, kept)
+    train = _reclassed(rows.take(kept), ())
+    tested = _reclassed(rows.take(held), train.classes) if len(held) else None
+    if test:
+        history = read_matching(test, fields, Config(long=config.long), config)
+        tested = encode_rows(history, fields, *read_labels(history, train.classes))
+    check_intervals(config, rows.times, tested.times if tested else None)
+
+    if unlabelled := int((labels == UNLABELLED).sum()):
+        findings += (f"Rows with no label are left out of training and of the figures: {unlabelled:,}.",)
+    findings += tuple(each.describe() for each in columns if each.reason and not each.asked)
+    dataset = Dataset(
+        fields=describe_fields(fields, train.values, train.labels == NORMAL),
+        train=train,
+        test=tested,
+        split=_split_in_words(tested, bool(test), holdout),
+        time_field=config.time if isinstance(config.time, str) else None,
+        source_field=config.source,
+        costs=cost_matrix(config, train.classes),
+        config={key: value for key, value in config.as_data().items() if key in _MEANING},
+        findings=(*findings, *audit(fields, train, tested)),
+    )
+    return Survey(dataset, columns, config, objection or leak_objection(fields, train, config))
+
+
+def _fields(history: History, columns: list[Column]) -> list[Field]:
+    fields = [
+        Field(each.name, words_of(history.table[each.name]) if each.use == "text" else None)
+        for each in columns
+        if each.use in ("number", "text")
+    ]
+    if not fields:
+        raise UserError(
+            "no column is left to learn from. " + " ".join(each.describe() for each in columns[:8])
+        )
+    return fields
+
+
+def _split(rows: Rows, share: float, seed: int) -> tuple[Indices, Indices]:
+    """Unlabelled rows stay among the latest ones, where they are the context of the next."""
+    labelled = np.flatnonzero(rows.labels != UNLABELLED)
+    kept, held = split_rows(rows if len(labelled) == len(rows) else rows.take(labelled), share, seed)
+    kept, held = labelled[kept], labelled[held]
+    if not (rows.labels[kept] == NORMAL).any():
+        raise UserError("there are no normal rows to train on; add some, or hold fewer out with --holdout")
+    return kept, np.arange(held[0], len(rows)) if len(held) and rows.times is not None else held
+
+
+def _narrow(
+    fields: list[Field], rows: Rows, columns: list[Column], kept: Indices
+) -> tuple[list[Field], Rows, list[Column]]:
+    """Forget the words, and the fields, that only the test rows have."""
+    fields = [
+        narrow_vocabulary(each, column, kept) for each, column in zip(fields, rows.values.T, strict=True)
+    ]
+    filled = [not np.isnan(column[kept]).all() for column in rows.values.T]
+    if all(filled):
+        return fields, rows, columns
+    if not any(filled):
+        raise UserError("the training rows have no values")
+    empty = {
+        each.name: Column(each.name, "dropped", "it has no values in the training rows")
+        for each, has_values in zip(fields, filled, strict=True)
+        if not has_values
+    }
+    fields = [each for each in fields if each.name not in empty]
+    return (
+        fields,
+        replace(rows, values=rows.values[:, filled]),
+        [empty.get(each.name, each) for each in columns],
+    )
+
+
+def _reclassed(rows: Rows, first: tuple[Class, ...]) -> Rows:
+    """The same rows, whose classes are `first` and then only those others that occur in them."""
+    occurring = [rows.classes[label] for label in np.unique(rows.labels) if label != UNLABELLED]
+    classes = tuple(dict.fromkeys([*first, *occurring]))
+    positions = [classes.index(each) if each in classes else UNLABELLED for each in rows.classes]
+    return replace(rows, labels=np.array([*positions, UNLABELLED])[rows.labels], classes=classes)
+
+
+def _split_in_words(test: Rows | None, given: bool, share: float) -> str:
+    if test is None:
+        return "No rows were held out."
+    if given:
+        return "The test rows come from files of their own."
+    if test.times is not None:
+        return f"The latest {share * 100:g}% of the rows were held out."
+    return f"A random {share * 100:g}% of each class was held out, with identical rows kept on one side."
