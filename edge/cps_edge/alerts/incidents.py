@@ -101,10 +101,9 @@ class Incidents:
         source.count += 1
         alerts = []
         for incident in source.open[:]:
-            if (
-                source.count - incident.flagged_at > self._rule.quiet
-                or time - incident.latest.time > self.patience
-            ):
+            # A stray flag or two should not keep an incident open for long.
+            quiet = min(self._rule.quiet, self._rule.window * incident.records)
+            if source.count - incident.flagged_at > quiet or time - incident.latest.time > self.patience:
                 source.open.remove(incident)
                 alerts.append(self.alert(incident, "close", time))
         while source.pending and source.count - source.pending[0][0] >= self._rule.window:
@@ -162,9 +161,11 @@ class Incidents:
                     alerts.append(self.alert(incident, "update", flag.time))
         if new:
             source.pending.append((source.count, flag, new))
-            certain = flag.label != UNKNOWN and flag.confidence >= self._rule.certain
             # During an attack odd fields come and go, and each would otherwise open an incident.
             beside = any(each.latest.label == flag.label for each in source.open)
+            certain = flag.confidence >= self._rule.certain
+            if flag.label == UNKNOWN:
+                certain = certain and self._rule.lone_unknown and len(new) == len(flag.fields)
             if certain or len(source.pending) >= max(self._rule.flags, _FLAGS_BESIDE * beside):
                 labels = Counter(each.label for _, each, _ in reversed(source.pending))
                 alerts += self._open(name, source, flag.label if certain else labels.most_common(1)[0][0])

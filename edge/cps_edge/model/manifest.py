@@ -108,7 +108,9 @@ class AlertRule(Part, frozen=True):
     quiet: Count = 30
     """So many records without a flag close the incident."""
     certain: float = 0.99
-    """One record of a trained attack class opens an incident by itself at this confidence."""
+    """One record opens an incident by itself at this confidence."""
+    lone_unknown: bool = True
+    """That holds for `unknown` too."""
 
 
 class SelfTest(Part, frozen=True):
@@ -125,6 +127,9 @@ class Provenance(Part, frozen=True):
     """Of the encoded training rows, so that it does not depend on how the file was saved."""
     config: dict[str, Any] = {}
     """How the history was read; `evaluate` reads other files the same way."""
+    budget: dict[str, float] = {}
+    options: dict[str, Any] = {}
+    """The recipe's overrides."""
     scored_on: str = ""
     confusion: tuple[tuple[int, ...], ...] = ()
     """Counts on the `scored_on` rows: true class by row, verdict by column."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from cps_train.cli.console import show_progress
 from cps_train.cli.data_options import add_data_arguments, config_from, dataset_from
 from cps_train.cli.fit_options import add_fit_arguments, settings_from
-from cps_train.cli.printing import print_run
+from cps_train.cli.printing import print_next_step, print_run
 from cps_train.cli.workers import add_worker_arguments, workers
 from cps_train.runs.fit import Settings, fit_run
 from cps_train.runs.folder import check_destination, save_run
@@ -29,4 +29,5 @@ def run(args: argparse.Namespace) -> None:
         result = fit_run(dataset_from(args), settings, progress)
         progress("writing the run")
         save_run(result, args.output)
-    print_run(result, args.output)
+    print_run(result)
+    print_next_step(result, args.output)

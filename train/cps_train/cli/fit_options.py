@@ -24,7 +24,9 @@ def add_fit_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="of normal records that may be flagged (default: 0.01)",
     )
-    group.add_argument("--false-alerts-per-day", type=_rate, metavar="N", help="that may open (default: 1)")
+    group.add_argument(
+        "--false-alerts-per-day", type=non_negative, metavar="N", help="that may open (default: 1)"
+    )
 
 
 def settings_from(args: argparse.Namespace, base: Settings, options: Mapping[str, Any]) -> Settings:
@@ -50,13 +52,13 @@ def _size(text: str) -> int:
 
 
 def _share(text: str) -> float:
-    share = _rate(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    share = non_negative(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     if not 0 < share <= 0.5:
         raise argparse.ArgumentTypeError(f"{text!r} is not a share above 0 and up to 0.5, such as 0.01 or 1%")
     return share
 
 
-def _rate(text: str) -> float:
+def non_negative(text: str) -> float:
     if not re.fullmatch(r"\d*\.?\d+(e-?\d+)?", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a number of 0 or more")
     return float(text)

@@ -1,5 +1,6 @@
 """Evaluations and runs, as the commands print them."""
 
+import shlex
 from datetime import timedelta
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from cps_train.runs.fit import Run
 from cps_train.runs.folder import REPORT
 
 
-def print_run(run: Run, folder: Path) -> None:
+def print_run(run: Run) -> None:
     summary = run.summary
     normal, rows = next(iter(summary.training_rows.items()))
     total = sum(summary.training_rows.values())
@@ -22,8 +23,11 @@ def print_run(run: Run, folder: Path) -> None:
     _print_suspects(summary.suspects)
     print(f"\n{'Held-out' if summary.scored_on == 'test' else 'Validation'} figures\n")
     print_evaluation(summary.evaluation)
-    print(f"\nModel: {run.settings.recipe}, {summary.size / 1000:,.0f} kB. Report: {folder / REPORT}")
-    print(f"Next: cps-train export {folder} --onnx")
+
+
+def print_next_step(run: Run, folder: Path) -> None:
+    print(f"\nModel: {run.settings.recipe}, {run.summary.size / 1000:,.0f} kB. Report: {folder / REPORT}")
+    print(f"Next: cps-train export {shlex.quote(str(folder))} --onnx")
 
 
 def print_evaluation(evaluation: Evaluation) -> None:

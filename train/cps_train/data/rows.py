@@ -27,6 +27,8 @@ class Rows:
     sources: Indices | None = None
     """Positions in `source_names`."""
     source_names: tuple[str, ...] = ()
+    vouched: Mask | None = None
+    """Rows of incidents that the user has called false."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -42,6 +44,7 @@ class Rows:
             labels=self.labels[which],
             times=None if self.times is None else self.times[which],
             sources=None if self.sources is None else self.sources[which],
+            vouched=None if self.vouched is None else self.vouched[which],
         )
 
 

@@ -25,6 +25,8 @@ def sample_rows(rows: Rows, most: int, seed: int) -> Rows:
     for label in labels:
         holding = np.unique(units[rows.labels == label])
         chosen[_first(holding, ranks, sizes, most // (2 * len(labels)))] = True
+    if rows.vouched is not None:
+        chosen[units[rows.vouched]] = True
     chosen[_first(np.flatnonzero(~chosen), ranks, sizes, most - sizes[chosen].sum())] = True
     if rows.times is not None:
         sources = np.zeros(len(sizes), dtype=np.intp)

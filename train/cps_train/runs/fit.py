@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from msgspec import Struct, field
-from msgspec.structs import replace
+from msgspec import Struct, convert, field
+from msgspec.structs import asdict, replace
 
 from cps_edge import __version__
 from cps_edge.arrays import Indices
@@ -21,11 +21,11 @@ from cps_train.data.split import split_rows
 from cps_train.evaluation.alerting import mean_interval
 from cps_train.evaluation.assess import acceptable, assess, feature_rows
 from cps_train.evaluation.summary import Summary
-from cps_train.recipes import load_recipe
+from cps_train.recipes import RECIPES, load_recipe
 from cps_train.recipes.task import Budget, Fitted, Task
 
 Progress = Callable[[str], None]
-_VALIDATION_SHARE = 0.25
+HOLDOUT = 0.25
 _PROBED_ROWS = 20_000
 
 
@@ -34,6 +34,15 @@ class Settings(Struct, frozen=True):
     seed: int = 0
     budget: Budget = field(default_factory=Budget)
     options: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Settings":
+        made = manifest.provenance
+        if made.recipe not in RECIPES:
+            raise UserError(
+                f"the model came from {made.recipe!r}, which is not a recipe, so it cannot be refitted"
+            )
+        return cls(made.recipe, made.seed, convert(made.budget, Budget), made.options)
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,7 @@ def fit_run(dataset: Dataset, settings: Settings, progress: Progress = lambda _:
         scored_on, scored, test = "test", frozen, dataset.test
     else:
         progress("fitting again without the validation rows")
-        kept, held = split_rows(dataset.train, _VALIDATION_SHARE, settings.seed)
+        kept, held = split_rows(dataset.train, HOLDOUT, settings.seed)
         scored_on, test = "validation", dataset.train.take(held)
         scored = fit_model(dataset, _with_every_class(dataset.train, kept), settings, progress)[1]
     progress(f"scoring the {scored_on} rows")
@@ -111,7 +120,14 @@ def fit_model(dataset: Dataset, rows: Rows, settings: Settings, progress: Progre
         decision=fitted.decision,
         alerts=fitted.alerts,
         provenance=Provenance(
-            settings.recipe, __version__, settings.seed, len(rows), digest.hexdigest()[:16], dataset.config
+            recipe=settings.recipe,
+            version=__version__,
+            seed=settings.seed,
+            rows=len(rows),
+            digest=digest.hexdigest()[:16],
+            config=dataset.config,
+            budget=asdict(settings.budget),
+            options=settings.options,
         ),
     )
     probed = dataset.test.take(acceptable(manifest, dataset.test)) if dataset.test else None

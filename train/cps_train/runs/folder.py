@@ -21,7 +21,7 @@ from cps_export.freeze import Frozen, Probes
 from cps_train.data.rows import Rows
 from cps_train.data.sample import sample_rows
 from cps_train.report import write_report
-from cps_train.runs.fit import Run, Settings
+from cps_train.runs.fit import Run
 
 # Raise FORMAT whenever an older release would misread a new folder, and keep reading every earlier one.
 FORMAT = 1
@@ -35,19 +35,18 @@ REPORT = "report.html"
 SAMPLE_ROWS = 250_000
 SAMPLE_CELLS = 5_000_000
 HELD_OUT_LINES = 20_000
+_ARRAYS = ("values", "labels", "times", "sources", "vouched")
 _DRAFT = ".draft-"
-_DAMAGE = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error, msgspec.DecodeError)
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 class _Index(Struct):
     cps_run: int
     model: str = ""
-    settings: msgspec.Raw = msgspec.Raw()
 
 
 @dataclass(frozen=True)
 class Stored:
-    settings: Settings
     frozen: Frozen
     model: Model
     train: Rows
@@ -87,13 +86,12 @@ def load_run(folder: Path) -> Stored:
         with np.load(folder / PROBES) as probes, np.load(folder / SAMPLE) as sample:
             frozen = Frozen(content, _unpack_probes(dict(probes)))
             train, test = (_unpack_rows(dict(sample), part, model) for part in ("train", "test"))
-        settings = msgspec.json.decode(index.settings, type=Settings)
     except (*_DAMAGE, UserError) as error:
         raise UserError(f"the run {folder} is damaged ({error}); fit again") from None
     if model.id != index.model:
         frozen.verify()
         raise UserError(f"{folder / GRAPH} is not the model that this run trained; fit again")
-    return Stored(settings, frozen, model, train, test)
+    return Stored(frozen, model, train, test)
 
 
 def _read_index(folder: Path) -> _Index:
@@ -119,7 +117,7 @@ def _write_files(run: Run, folder: Path) -> None:
     )
     (folder / HELD_OUT).write_bytes(b"".join(_lines(run, test.take(slice(HELD_OUT_LINES)))))
     write_report(run.summary, run.model.manifest, folder / REPORT)
-    index = {"cps_run": FORMAT, "model": run.model.id, "settings": run.settings, "summary": run.summary}
+    index = {"cps_run": FORMAT, "model": run.model.id, "summary": run.summary}
     (folder / INDEX).write_bytes(msgspec.json.format(msgspec.json.encode(index), indent=1))
 
 
@@ -147,15 +145,12 @@ def _unpack_probes(arrays: dict[str, Any]) -> dict[str, Probes]:
 
 
 def _pack_rows(rows: Rows, part: str) -> dict[str, Any]:
-    arrays = {"values": rows.values, "labels": rows.labels, "times": rows.times, "sources": rows.sources}
-    return {f"{part}/{name}": array for name, array in arrays.items() if array is not None}
+    return {f"{part}/{name}": getattr(rows, name) for name in _ARRAYS if getattr(rows, name) is not None}
 
 
 def _unpack_rows(arrays: dict[str, Any], part: str, model: Model) -> Rows:
-    values, labels = arrays[f"{part}/values"], arrays[f"{part}/labels"]
-    return Rows(
-        values, labels, model.manifest.classes, arrays.get(f"{part}/times"), arrays.get(f"{part}/sources")
-    )
+    found = {name: arrays[f"{part}/{name}"] for name in _ARRAYS if f"{part}/{name}" in arrays}
+    return Rows(classes=model.manifest.classes, **found)
 
 
 def _lines(run: Run, rows: Rows) -> Iterator[bytes]:

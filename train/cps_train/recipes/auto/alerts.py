@@ -8,20 +8,21 @@ from cps_train.data.rows import Rows
 from cps_train.evaluation.alerting import IncidentFigures, flags_of, measure_incidents
 from cps_train.evaluation.assess import judge_rows
 
-_WINDOWS = ((1, 5), (2, 5), (3, 5), (5, 10), (8, 12), (14, 20), (28, 40))
-_CERTAINTIES = (0.99, 0.999)
+# In order of preference: a rule that is quicker than the default must earn its place by finding more.
+_WINDOWS = ((3, 5), (2, 5), (1, 5), (5, 10), (8, 12), (14, 20), (28, 40))
+_LONE_RECORDS = ((0.99, True), (0.99, False), (0.999, False))
 
 
 def choose_alert_rule(model: Model, rows: Rows, per_day: float) -> tuple[AlertRule, str]:
-    """The rule within the budget that finds most attacks, or of those the quickest; and a note on it."""
+    """The rule within the budget that finds most attacks, and a note on it."""
     judged = judge_rows(model, rows)
     assert judged.rows.times is not None
     flags = flags_of(model.manifest, judged.rows.times, judged.judgement)
     default = AlertRule()
     tried: list[tuple[AlertRule, IncidentFigures]] = []
     for needed, window in _WINDOWS:
-        for certain in _CERTAINTIES[: len(model.manifest.classes)]:
-            rule = AlertRule(needed, window, max(default.quiet, 2 * window), certain)
+        for certain, lone_unknown in _LONE_RECORDS:
+            rule = AlertRule(needed, window, max(default.quiet, 2 * window), certain, lone_unknown)
             figures = measure_incidents(replace(model.manifest, alerts=rule), judged.rows, flags)
             # An hour without a false alert says little about a day, so a hair trigger needs evidence to spare.
             if needed >= default.flags or figures.false_alerts + 1 <= per_day * figures.days:

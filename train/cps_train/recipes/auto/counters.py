@@ -4,7 +4,7 @@ import numpy as np
 
 from cps_train.recipes.auto.table import Table
 
-_FEWEST_RISES = 5
+_SMALL_RISE = 0.05
 _RISES_A_RESET = 20
 
 
@@ -18,6 +18,9 @@ def find_counters(table: Table) -> list[int]:
         known = ~np.isnan(values)
         steps = np.diff(values[known])[np.diff(streams[known]) == 0]
         rises, falls = (steps > 0).sum(), (steps < 0).sum()
-        if field.vocabulary is None and rises >= max(_FEWEST_RISES, _RISES_A_RESET * falls):
+        if field.vocabulary is not None or not rises or rises < _RISES_A_RESET * falls:
+            continue
+        # The hours of a standby pump may rise only once, but unlike a setting, by very little.
+        if rises > 1 or steps.max() < _SMALL_RISE * np.nanmin(values):
             counters.append(index)
     return counters

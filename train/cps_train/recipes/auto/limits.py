@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from cps_edge.arrays import Floats, Indices, Mask
-from cps_train.recipes.auto.expectations import Expectation, ValueSet
+from cps_train.recipes.auto.expectations import Band, Expectation, ValueSet
 from cps_train.recipes.auto.table import Table
 
 BLOCKS = 10
@@ -18,6 +18,8 @@ _PRICES = (0.5, 1, 2, 4, 8, 16, 64, 1e9)
 _MARGINS = (0.1, 0.25, 0.5, 1, 2, 4)
 _FLOOR = 0.4
 _FAILING_SHARE = 0.02
+_CREEP = 0.15
+_ONE_WAY = 0.6
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,10 @@ class Trial:
     """One check, with what its limits would have been at the start of each block."""
 
     def __init__(self, check: Expectation, table: Table, rows: Indices, budget: float) -> None:
-        self.check = check
+        self.check, self._budget = check, budget
         self._blocks = np.array_split(check.sums(lambda column: table[column][rows]), BLOCKS, axis=1)
+        vouched = rows[:0] if table.rows.vouched is None else np.flatnonzero(table.rows.vouched)
+        self._vouched = check.sums(lambda column: table[column][vouched])[0]
         shares = [0.5, *(_TAILS * budget), *(1 - _TAILS * budget)]
         self._pasts: dict[int, Floats] = {}
         for block in range(FIRST_JUDGED, BLOCKS + 1):
@@ -82,12 +86,35 @@ class Trial:
         return isinstance(check, ValueSet) or check.below < np.inf
 
     def drifts(self) -> bool:
-        """Does it keep leaving all that came before? A single move to a new level is no drift."""
-        shares = [
-            rows.mean() > max(_FAILING_SHARE, 2.5 / len(rows))
-            for rows in self.failures(Leniency(_PRICES[-1], 0))
-        ]
-        return sum(shares) >= 3 or all(shares[-2:])
+        """Does it keep leaving all that came before, or creep one way? One move to a new level is no drift."""
+        blocks = self.failures(Leniency(_PRICES[-1], 0))
+        failed = [rows.mean() > max(_FAILING_SHARE, 2.5 / len(rows)) for rows in blocks]
+        # One unruly check must not force wide limits on all the others.
+        unruly = _flagged_share([self], Leniency(_PRICES[-1], _MARGINS[1])) > self._budget / 4
+        return sum(failed) >= 3 or all(failed[-2:]) or unruly or self._creeps()
+
+    def _creeps(self) -> bool:
+        known = [block[0][~np.isnan(block[0])] for block in self._blocks]
+        if not isinstance(self.check, Band) or self.check.floor_only or not all(map(len, known)):
+            return False
+        moves = np.diff([np.median(block) for block in known])
+        moves = np.delete(moves, np.abs(moves).argmax())
+        travelled = abs(moves.sum())
+        width = self.width(Leniency(_PRICES[0], 0))
+        return bool(travelled > _CREEP * width and travelled > _ONE_WAY * np.abs(moves).sum())
+
+    def _covering_vouched(self, band: Band) -> Band:
+        offsets = self._vouched[~np.isnan(self._vouched)] - band.centre
+        return replace(
+            band,
+            below=max(band.below, 1.1 * -offsets.min(initial=0)),
+            above=max(band.above, 1.1 * offsets.max(initial=0)),
+        )
+
+    def final(self, leniency: Leniency) -> Expectation:
+        """No tail is cut that holds a row which the user has called a false alarm."""
+        check = self.limited(leniency)
+        return self._covering_vouched(check) if isinstance(check, Band) else check
 
 
 def calibrate(trials: Sequence[Trial], target: float) -> tuple[list[Expectation], float]:
@@ -99,7 +126,7 @@ def calibrate(trials: Sequence[Trial], target: float) -> tuple[list[Expectation]
     for leniency in choices:
         if (share := _flagged_share(trials, leniency)) <= target:
             break
-    return [trial.limited(leniency) for trial in trials], share
+    return [trial.final(leniency) for trial in trials], share
 
 
 def _flagged_share(trials: Sequence[Trial], leniency: Leniency) -> float:

@@ -33,8 +33,8 @@ def find_suspects(table: Table, normal: Indices, expectations: Sequence[Expectat
     odd = np.flatnonzero(np.any(list(failures.values()), axis=0))
     lull = _LONGEST_LULL * max(1, len(table.rows.source_names))
     suspects = []
-    for run in np.split(odd, np.flatnonzero(np.diff(odd) > lull) + 1):
-        if len(run) >= _FEWEST_ROWS and len(run) > 3 * (run[-1] - run[0]) / lull:
+    for run in _runs(odd, lull):
+        if len(run) >= _FEWEST_ROWS and len(run) > (run[-1] - run[0]) / lull:
             counts = Counter(
                 {table.watched[field].name: int(failed[run].sum()) for field, failed in failures.items()}
             )
@@ -43,6 +43,16 @@ def find_suspects(table: Table, normal: Indices, expectations: Sequence[Expectat
             suspects.append(Suspect(start, end, int(run[-1] - run[0]) + 1, fields))
     longest = sorted(suspects, key=lambda each: -each.rows)[:MOST_SUSPECTS]
     return tuple(sorted(longest, key=lambda each: each.start))
+
+
+def _runs(positions: Indices, lull: int) -> list[Indices]:
+    """Split at lulls, except those that are short beside the stretch before them."""
+    runs: list[Indices] = []
+    for run in np.split(positions, np.flatnonzero(np.diff(positions) > lull) + 1):
+        if runs and run[0] - runs[-1][-1] < len(runs[-1]) / 2:
+            run = np.r_[runs.pop(), run]
+        runs.append(run)
+    return runs
 
 
 def _outside_typical_limits(sums: Floats, tolerance: float) -> Mask:

@@ -19,6 +19,7 @@ _FOLDS = 4
 _ENOUGH_ROWS = 30_000
 _MOST_ROWS = 80_000
 _ALONE_SHARE = 0.1
+_VOUCHED_COPIES = 10
 _TEMPERATURES = (0.7, 3.0)
 
 
@@ -81,6 +82,8 @@ class Examples:
         )
 
     def of(self, columns: Sequence[Column], rows: Indices) -> tuple[Floats, Indices]:
+        if (vouched := self.table.rows.vouched) is not None:
+            rows = np.repeat(rows, np.where(vouched[rows], _VOUCHED_COPIES, 1))
         parts = [(self.table.matrix(columns, rows), rows)]
         if self._restarted and any(map(self.table.is_context, columns)):
             restarted, origins = self._restarted

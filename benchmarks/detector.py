@@ -1,0 +1,184 @@
+"""Regenerate the table in docs/detector.md: the default detector on public data, beside two stock models.
+
+    python benchmarks/detector.py $CPS_DATA [--seeds 3] [--only gas-2015 ...]
+
+Each model is fitted by the `cps-train` command with default settings, exported, and scored from its file.
+"""
+
+import argparse
+import csv
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import cps_train  # noqa: F401  isort: skip  Turns telemetry off first.
+import numpy as np
+import pandas as pd
+from lightgbm import LGBMClassifier
+from sklearn.ensemble import IsolationForest, RandomForestClassifier
+
+from cps_edge.model.session import Model
+from cps_train.data.config import Config, read_preset
+from cps_train.data.load import load_dataset, load_rows
+from cps_train.evaluation.assess import assess, judge_rows
+from cps_train.evaluation.figures import measure
+from cps_train.runs.leave_out import leave_each_out
+
+STOCK = {
+    "stock LightGBM": lambda seed: LGBMClassifier(random_state=seed, verbose=-1),
+    "stock random forest": lambda seed: RandomForestClassifier(random_state=seed, n_jobs=-1),
+}
+
+
+def fit(scratch, seed, *arguments):
+    """The exported model, and what it cost."""
+    command = [sys.executable, "-m", "cps_train"]
+    quiet = {"cwd": scratch, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    started = time.monotonic()
+    process = subprocess.Popen([*command, "fit", *map(str, arguments), "--seed", str(seed)], **quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.monotonic() - started
+    if status:
+        sys.exit(f"fit {arguments} failed")
+    subprocess.run([*command, "export", "--onnx"], check=True, **quiet)
+    model = Model.load(scratch / "model.onnx")
+    return model, {"kB": model.size / 1000, "fit s": seconds, "fit GB": usage.ru_maxrss / 1e6}
+
+
+def headline(figures):
+    shown = {"accuracy %": 100 * figures.accuracy, "macro-F1": figures.macro_f1}
+    shown["false alarms %"] = 100 * figures.false_alarms
+    return shown | ({} if figures.mean_cost is None else {"mean cost": figures.mean_cost})
+
+
+def stock_labels(dataset, seed, without=None):
+    train = dataset.train.take(dataset.train.labels != without)
+    for name, make in STOCK.items():
+        # A forest sums its columns in float32, which the largest readings overflow.
+        values, test = (np.clip(rows.values, -1e30, 1e30) for rows in (train, dataset.test))
+        yield name, make(seed).fit(values, train.labels).predict(test)
+
+
+def labelled(preset, data, test, scratch, seed):
+    model, cost = fit(scratch, seed, data, "--preset", preset, *(("--test", test) if test else ()))
+    dataset = load_dataset([data], read_preset(preset), test=[test] if test else (), seed=seed)
+    evaluation = assess(model, dataset.test, costs=dataset.costs)
+    shown = headline(evaluation.figures) | {"calibration error": evaluation.calibration_error}
+    if incidents := evaluation.incidents:
+        shown |= {"attacks": incidents.attacks, "found": incidents.found}
+        shown["false alerts a day"] = incidents.false_alerts_per_day
+    yield "auto", shown | cost
+    for name, labels in stock_labels(dataset, seed):
+        yield name, headline(measure(dataset.test.labels, labels, dataset.test.classes, dataset.costs))
+
+
+def left_out(folder, scratch, seed):
+    data = folder / "gas-2014/gas_10_percent.arff.xz"
+    model, _ = fit(scratch, seed, data, "--preset", "gas-2014")
+    results = leave_each_out(model.manifest, load_rows([data], model.manifest, Config()), lambda _: None)
+    shares = {"auto": [(each.flagged, each.false_alarms) for each in results]}
+    dataset = load_dataset([data], read_preset("gas-2014"), seed=seed)
+    truth = dataset.test.labels
+    for label in range(1, len(dataset.train.classes)):
+        for name, labels in stock_labels(dataset, seed, without=label):
+            shares.setdefault(name, []).append([np.mean(labels[truth == each] > 0) for each in (label, 0)])
+    for name, pairs in shares.items():
+        yield name, dict(zip(("flagged %", "false alarms %"), 100 * np.mean(pairs, axis=0), strict=True))
+
+
+def contest_score(flags, truth):
+    """BATADAL's S: the mean of a score for the delays and the balanced accuracy."""
+    attacks = np.split(np.flatnonzero(truth), np.flatnonzero(np.diff(np.flatnonzero(truth)) > 1) + 1)
+    delays = [flags[rows].argmax() / len(rows) if flags[rows].any() else 1 for rows in attacks]
+    positives, negatives = flags[truth].mean(), 1 - flags[~truth].mean()
+    score = (1 - np.mean(delays) + (positives + negatives) / 2) / 2
+    return {"S": score, "true positive rate": positives, "true negative rate": negatives}
+
+
+def batadal(folder, scratch, seed):
+    normal, attacked = (folder / f"batadal/BATADAL_dataset0{number}.csv.xz" for number in (3, 4))
+    model, cost = fit(scratch, seed, normal, "--preset", "batadal", "--holdout", "0")
+    rows = load_rows([attacked], model.manifest, Config())
+    with (folder / "batadal/attack_intervals.csv").open() as file:
+        spans = [
+            [pd.Timestamp(row[key]).timestamp() for key in ("start", "end_inclusive")]
+            for row in csv.DictReader(file)
+        ]
+    truth = np.any([(start <= rows.times) & (rows.times <= end) for start, end in spans], axis=0)
+    rows = replace(rows, labels=truth.astype(np.intp))
+    shifted = rows.values * [1.02 if field.name == "P_J300" else 1 for field in model.manifest.fields]
+    found = {"attacks found": assess(model, rows).incidents.found}
+    found["found with P_J300 shifted"] = assess(model, replace(rows, values=shifted)).incidents.found
+    yield "auto", contest_score(judge_rows(model, rows).judgement.decisions.labels > 0, truth) | found | cost
+    forest = IsolationForest(contamination=0.01, random_state=seed)
+    forest.fit(load_rows([normal], model.manifest, Config()).values)
+    yield "stock isolation forest", contest_score(forest.predict(rows.values) < 0, truth)
+
+
+def with_counters(folder, scratch):
+    """BATADAL 03 with simulated run hours for each pump, and a totaliser that is reset once."""
+    table = pd.read_csv(folder / "batadal/BATADAL_dataset03.csv.xz").drop(columns="ATT_FLAG")
+    for column in table.filter(like="S_PU"):
+        table[f"hours_{column[2:]}"] = 1200 + table[column].cumsum()
+    table["total"] = (table["F_PU1"] * 3.6).groupby(table.index >= 0.8 * len(table)).cumsum().round(1)
+    table.to_csv(scratch / "counters.csv", index=False)
+    return scratch / "counters.csv"
+
+
+def normal_only(data, scratch, seed):
+    model, cost = fit(scratch, seed, data)
+    dataset = load_dataset([data], Config())
+    yield "auto", {"flagged %": 100 * assess(model, dataset.test).figures.false_alarms} | cost
+    forest = IsolationForest(contamination=0.01, random_state=seed).fit(dataset.train.values)
+    yield "stock isolation forest", {"flagged %": 100 * np.mean(forest.predict(dataset.test.values) < 0)}
+
+
+CASES = {
+    "gas-2015": lambda folder, *rest: labelled(
+        "gas-2015", folder / "gas-2015/IanArffDataset.csv.xz", None, *rest
+    ),
+    "kdd99": lambda folder, *rest: labelled(
+        "kdd99", folder / "kdd99/kddcup.data_10_percent.gz", folder / "kdd99/corrected.gz", *rest
+    ),
+    "gas-2014": lambda folder, *rest: labelled(
+        "gas-2014", folder / "gas-2014/gas_10_percent.arff.xz", None, *rest
+    ),
+    "gas-2014-left-out": left_out,
+    "batadal": batadal,
+    "batadal-counters": lambda folder, scratch, seed: normal_only(
+        with_counters(folder, scratch), scratch, seed
+    ),
+    "skab": lambda folder, *rest: normal_only(folder / "skab/anomaly-free.csv.xz", *rest),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--no-stock", action="store_true", help="leave out the stock models")
+    args = parser.parse_args()
+    if args.no_stock:
+        STOCK.clear()
+    print("| Data | Model | Mean of the seeds |\n|---|---|---|")
+    for case in args.only:
+        results = defaultdict(list)
+        for seed in range(args.seeds):
+            with tempfile.TemporaryDirectory() as scratch:
+                for name, figures in CASES[case](args.folder.resolve(), Path(scratch), seed):
+                    results[name].append(figures)
+        for name, each in results.items():
+            means = ", ".join(f"{key} {np.mean([figures[key] for figures in each]):.4g}" for key in each[0])
+            print(f"| {case} | {name} | {means} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

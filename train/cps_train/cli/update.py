@@ -1,0 +1,89 @@
+"""cps-train update"""
+
+import argparse
+import re
+from itertools import count
+from pathlib import Path
+
+from cps_edge.errors import UserError
+from cps_train.cli.console import percent, print_table, show_progress
+from cps_train.cli.data_options import add_reading_arguments, config_from
+from cps_train.cli.fit_options import add_fit_arguments, settings_from
+from cps_train.cli.printing import print_next_step, print_run
+from cps_train.cli.workers import add_worker_arguments, workers
+from cps_train.evaluation.figures import ClassFigures, Figures
+from cps_train.runs.fit import HOLDOUT, Settings, fit_run
+from cps_train.runs.folder import check_destination, load_run, save_run
+from cps_train.runs.update import Lessons, Review
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="RUN")
+    add_reading_arguments(parser, optional=True)
+    parser.add_argument(
+        "--incident",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("FILE", "CLASS"),
+        help="an incident's evidence and what it was: `false`, or an old or new class",
+    )
+    add_fit_arguments(parser)
+    add_worker_arguments(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="NEW-RUN", help="(default: RUN-2, RUN-3 and so on)"
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    if not args.data and not args.incident:
+        raise UserError("give new recordings, or reviewed incidents with --incident FILE CLASS")
+    stored, config = load_run(args.folder), config_from(args)
+    output = args.output or _next_folder(args.folder)
+    check_destination(output)
+    settings = settings_from(args, Settings.of(stored.model.manifest), config.recipe)
+    with show_progress() as progress, workers(args):
+        progress("reading the new rows")
+        lessons = Lessons(stored, config)
+        if args.data:
+            lessons.add_history(args.data, HOLDOUT, settings.seed)
+        for path, verdict in args.incident:
+            lessons.add_incident(Review(Path(path), verdict))
+        result = fit_run(lessons.dataset(), settings, progress)
+        before = lessons.score_old_model(result.dataset)
+        progress("writing the run")
+        save_run(result, output)
+    print_run(result)
+    if before:
+        _print_comparison(before.figures, result.summary.evaluation.figures)
+    else:
+        print("\nNo rows are held out, so the old and new models cannot be compared.")
+    print_next_step(result, output)
+
+
+def _next_folder(folder: Path) -> Path:
+    folder = folder if folder.name not in ("", "..") else folder.resolve()
+    stem = re.sub(r"-\d{1,2}$", "", folder.name)
+    return next(path for number in count(2) if not (path := folder.with_name(f"{stem}-{number}")).exists())
+
+
+def _print_comparison(old: Figures, new: Figures) -> None:
+    pairs = [pair for pair in zip(old.classes, new.classes, strict=True) if pair[1].rows]
+    print("\nOld and new on the same held-out rows: the share of each class named correctly\n")
+    print_table(
+        ("class", "rows", "old", "new"),
+        [
+            (after.name, f"{after.rows:,}", percent(before.recall), percent(after.recall))
+            for before, after in pairs
+        ],
+    )
+    worse = [
+        f"{after.name} (by {lost:,} of {after.rows:,} rows)"
+        for before, after in pairs
+        if (lost := _lost(before, after)) > 0
+    ]
+    print(f"\nGot worse: {', '.join(worse)}." if worse else "\nNo class got worse.")
+
+
+def _lost(before: ClassFigures, after: ClassFigures) -> int:
+    return round(((before.recall or 0) - (after.recall or 0)) * after.rows)
