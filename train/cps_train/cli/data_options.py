@@ -16,12 +16,12 @@ _REPLACED = (
 )
 
 
-def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+def add_reading_arguments(parser: argparse.ArgumentParser, *, optional: bool = False) -> None:
     """DATA... and the options that a command needs to read files for a model that exists."""
     parser.add_argument(
         "data",
         metavar="DATA",
-        nargs="+",
+        nargs="*" if optional else "+",
         type=Path,
         help="CSV, ARFF, Parquet, xlsx or JSON lines; may be compressed",
     )

@@ -5,6 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
 
 from cps_edge.arrays import Floats, Mask
 from cps_edge.errors import excerpt
@@ -13,6 +15,7 @@ from cps_edge.records.encode import GAP_WORDS
 Cells: TypeAlias = "pd.Series[str]"
 """A column of trimmed text, empty where there is no value. Its index holds each row's file and number."""
 
+GAPS = pa.array(sorted(GAP_WORDS), pa.large_string())
 _SAMPLE = 5000
 
 
@@ -23,11 +26,11 @@ def by_distinct(cells: Cells, read: Callable[[Cells], Floats]) -> Floats:
 
 
 def matches(cells: Cells, pattern: str) -> Mask:
-    return cells.str.fullmatch(pattern, case=False).to_numpy(dtype=bool)
+    return np.array(compute.match_substring_regex(pa.array(cells), f"(?i)^(?:{pattern})$"), dtype=bool)
 
 
 def gaps(cells: Cells) -> Mask:
-    return cells.str.lower().isin(GAP_WORDS).to_numpy(dtype=bool)
+    return np.array(compute.is_in(compute.ascii_lower(pa.array(cells)), GAPS), dtype=bool)
 
 
 def sample(cells: Cells) -> Cells:

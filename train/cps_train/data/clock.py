@@ -16,8 +16,8 @@ from cps_train.data.times import (
     EPOCH_UNITS,
     MIDNIGHT,
     MOMENT,
-    SPREADSHEET_DAYS,
     TIME_OF_DAY,
+    are_spreadsheet_days,
 )
 
 _EPOCH_SECONDS = (946_684_800, 2_524_608_000)
@@ -69,7 +69,7 @@ def _numeric_kind(cells: Cells, some: Cells) -> TimeKind:
     if words & _METER_WORDS:
         return TimeKind.NONE
     low, high = np.nanquantile(read_numbers(some), [0.02, 0.98], method="nearest")
-    if SPREADSHEET_DAYS[0] <= low < high <= SPREADSHEET_DAYS[1] and words & _TIME_WORDS:
+    if low < high and are_spreadsheet_days(low, high) and words & _TIME_WORDS:
         return TimeKind.MOMENT if words <= _TIME_WORDS or _ticks(read_numbers(cells)) else TimeKind.NONE
     if not any(_EPOCH_SECONDS[0] * unit <= low < high <= _EPOCH_SECONDS[1] * unit for unit in EPOCH_UNITS):
         return TimeKind.NONE

@@ -27,7 +27,7 @@ def read_delimited(text: str, columns: Sequence[str]) -> pd.DataFrame:
     separator = max(_SEPARATORS, key=lambda each: _regularity(lines, each))
     if not _regularity(lines, separator):
         separator = " " if _regularity(lines, " ") else ","
-    reader = csv.reader(lines, delimiter=separator)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
     top, ends = [], [0]
     for row in reader:
         top.append(row)

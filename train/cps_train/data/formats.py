@@ -10,6 +10,7 @@ import sys
 import zipfile
 import zlib
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,13 +27,14 @@ from cps_edge.records.recording import read_history
 from cps_edge.records.settings import Limits
 from cps_train.data.config import Config
 from cps_train.data.delimited import read_arff, read_delimited
-from cps_train.data.header import TOP_ROWS, check_names, find_header
+from cps_train.data.header import TOP_ROWS, check_names, check_width, find_header
 from cps_train.data.names import listing
 from cps_train.data.numbers import respell_numbers
 
 MOST_BYTES = 2 * 10**9
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _JSON = {".json", ".jsonl", ".ndjson"}
+_JSON_BATCH = 10_000
 _DAMAGE = (
     *(EOFError, OSError, lzma.LZMAError, zlib.error, zipfile.BadZipFile),
     *(csv.Error, pa.ArrowException, CalamineError, RecursionError, BadInput),
@@ -135,7 +137,8 @@ def _read_workbook(content: IO[bytes], config: Config) -> pd.DataFrame:
     book = CalamineWorkbook.from_filelike(content)
     if config.sheet and config.sheet not in book.sheet_names:
         raise UserError(f"it has no sheet {excerpt(config.sheet)}, only {listing(book.sheet_names)}")
-    sheets = [book.get_sheet_by_name(name) for name in ([config.sheet] if config.sheet else book.sheet_names)]
+    names = [config.sheet] if config.sheet else book.sheet_names
+    sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
     largest = max(sheets, key=lambda sheet: sheet.height * sheet.width)
     # Cover sheets and notes are small or narrow beside the data.
     rivals = [
@@ -156,11 +159,17 @@ def _read_json(text: str) -> pd.DataFrame:
             raise UserError(f"it is not a JSON array of objects: {error}") from None
     else:
         objects = read_history(io.BytesIO(text.encode()))
-    objects = flatten_each(objects, Limits(values=sys.maxsize))
-    rows = [{key: _as_text(value) for key, value in each.items()} for each in objects]
-    names = check_names(list(dict.fromkeys(name for row in rows for name in row)))
-    _check_size(len(rows) * len(names) * 8)
-    table = pd.DataFrame(rows, columns=names, dtype="str")
+    parts: list[pd.DataFrame] = []
+    names: dict[str, None] = {}
+    for start in range(0, len(objects) or 1, _JSON_BATCH):
+        rows = flatten_each(objects[start : start + _JSON_BATCH], Limits(values=sys.maxsize))
+        names.update(dict.fromkeys(chain.from_iterable(rows)))
+        check_width(len(names))
+        _check_size(len(objects) * len(names) * 8)
+        parts.append(
+            pd.DataFrame({name: [_as_text(row.get(name)) for row in rows] for name in names}, dtype="str")
+        )
+    table = pd.concat(parts, ignore_index=True)
     table.attrs["sparse"] = True
     return table
 

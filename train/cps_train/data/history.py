@@ -9,7 +9,8 @@ import pandas as pd
 from msgspec.structs import replace
 
 from cps_edge.arrays import Floats, Indices
-from cps_edge.errors import UserError, excerpt
+from cps_edge.errors import BadInput, UserError, excerpt
+from cps_edge.records.clock import parse_time
 from cps_edge.records.recording import SOURCE_KEY, TIME_KEY
 from cps_train.data.cells import Cells
 from cps_train.data.clock import find_clock
@@ -89,6 +90,11 @@ def arrange(table: pd.DataFrame, config: Config) -> History:
     findings = []
     if untimed := np.isnan(times).sum():
         findings.append(f"Rows with no time are left out: {untimed:,}.")
+    if not _gateway_reads(table, config.time_columns, times):
+        findings.append(
+            f"The gateway cannot read the time as {listing(config.time_columns)} spells it. Live records need "
+            "an epoch or ISO 8601, or a `time_format` in the gateway's config."
+        )
     if layout:
         table, times = widen_table(table, times, layout, config)
         findings.append(f"The history has a line for each value; each {excerpt(layout.tag)} became a column.")
@@ -129,3 +135,11 @@ def _clock_cells(table: pd.DataFrame, columns: tuple[str, ...]) -> Cells:
     return (
         table[columns[0]] if len(columns) == 1 else join_date_and_time(table[columns[0]], table[columns[1]])
     )
+
+
+def _gateway_reads(table: pd.DataFrame, columns: tuple[str, ...], times: Floats) -> bool:
+    row = int(np.argmax(~np.isnan(times)))
+    try:
+        return len(columns) == 1 and abs(parse_time(table[columns[0]].iloc[row]) - times[row]) < 1
+    except BadInput:
+        return False

@@ -4,15 +4,18 @@ import math
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
 
 from cps_edge.arrays import Floats
 from cps_edge.errors import BadInput, UserError
 from cps_edge.records.encode import LARGEST, read_number
-from cps_train.data.cells import Cells, by_distinct, gaps, locate, matches
+from cps_train.data.cells import GAPS, Cells, by_distinct, gaps, locate, matches
 
 PLAIN = r"-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?"
 _SPACERS = " '\u00a0\u202f\u2019"
 _MINUS = "\u2212"
+_ADDRESS = r"(\d{1,3}(\.\d{1,3}){3})?"
 
 
 def _spelling(decimal: str) -> str:
@@ -27,66 +30,88 @@ ANY_NUMBER = f"{PLAIN}|{_SPELLINGS['.']}|{_SPELLINGS[',']}"
 
 def read_numbers(cells: Cells) -> Floats:
     """What the gateway makes of each cell; NaN where it would refuse one."""
-    return by_distinct(cells, _read_distinct)
+    try:
+        return _read_plain(cells)
+    except pa.ArrowInvalid:
+        return by_distinct(cells, _read_distinct)
+
+
+def _read_plain(cells: Cells) -> Floats:
+    """Arrow rounds exactly as Python's float() does, and is many times faster."""
+    text = pa.array(cells)
+    numbers = compute.if_else(compute.is_in(text, GAPS), None, text).cast(pa.float64())
+    return np.array(numbers, dtype=float).clip(-LARGEST, LARGEST) + 0.0  # -0.0 becomes 0.0
 
 
 def _read_distinct(cells: Cells) -> Floats:
-    # Arrow rounds exactly as Python's float() does, and is many times faster.
     plain = matches(cells, PLAIN)
     numbers = np.empty(len(cells))
-    numbers[plain] = cells[plain].astype("float64[pyarrow]").to_numpy(dtype=float).clip(-LARGEST, LARGEST)
-    numbers[~plain] = [
-        number if (number := as_number(cell)) is not None else math.nan for cell in cells[~plain]
-    ]
-    return numbers + 0.0  # -0.0 becomes 0.0
+    numbers[plain] = _read_plain(cells[plain])
+    numbers[~plain] = [_read_one(cell) for cell in cells[~plain]]
+    return numbers
 
 
-def as_number(cell: str) -> float | None:
+def _read_one(cell: str) -> float:
     try:
         return read_number(cell)
     except BadInput:
-        return None
+        return math.nan
 
 
 def respell_numbers(table: pd.DataFrame, decimal: str | None) -> pd.DataFrame:
     """Rewrite decimal commas, thousands marks and typographic minus signs as plain numbers."""
-    numeric = {name: found for name in table.columns if len(found := _spelled_numbers(table[name]))}
     marks = f"[,{_SPACERS}{_MINUS}{'.' if decimal == ',' else ''}]"
-    marked = [name for name, cells in numeric.items() if cells.str.contains(marks).any()]
-    if not marked:
+    marked = (table[name] for name in table.columns if matches(table[name], f".*{marks}.*").any())
+    if not any(len(_numbers_in(cells)) for cells in marked):
         return table
-    usual = decimal or _decimal_mark(table, numeric)
-    for name in numeric if usual == "," else marked:
-        # Columns can differ: a logger's 0.5 beside a spreadsheet's 0,5.
-        fitting = [mark for mark in (usual, ".", ",") if matches(numeric[name], _SPELLINGS[mark]).all()]
-        table[name] = _respell(table[name], fitting[0] if fitting else usual)
+    numbers = {name: _numbers_in(table[name]) for name in table.columns}
+    shown = {name: _marks_shown(cells) for name, cells in numbers.items()}
+    in_file = {decimal} if decimal else set().union(*shown.values())
+    for name, cells in numbers.items():
+        if not cells.str.contains(f"[.,{_SPACERS}{_MINUS}]").any():
+            continue
+        possible = shown[name] or _marks_possible(cells, in_file, given=bool(decimal))
+        if len(possible) > 1:
+            _refuse(table[name], mixed=bool(shown[name]))
+        table[name] = _respell(table[name], possible.pop())
     return table
 
 
-def _spelled_numbers(cells: Cells) -> Cells:
-    """The distinct numbers of a column, unless it is mostly other text."""
+def _numbers_in(cells: Cells) -> Cells:
+    """A column's distinct numbers, unless it is mostly other text."""
     distinct = pd.Series(cells.unique())
     numbers = matches(distinct, ANY_NUMBER)
-    others = distinct[~numbers]
-    addresses = matches(distinct.iloc[:100], r"\d{1,3}(\.\d{1,3}){3}").all()
-    return distinct[numbers & (numbers.sum() > (~gaps(others)).sum() and not addresses)]
+    words = int((~gaps(distinct[~numbers])).sum())
+    addresses = matches(distinct.iloc[:100], _ADDRESS).all()
+    return distinct[numbers & (numbers.sum() > words and not addresses)]
 
 
-def _decimal_mark(table: pd.DataFrame, numeric: dict[str, Cells]) -> str:
-    everything = pd.concat(numeric.values())
-    point, comma = (matches(everything, _SPELLINGS[mark]) for mark in ".,")
-    if (comma & ~point).any():
-        return ","
-    # Beside 0.5, a column of nothing but 1,234 and 2,500 could still be either.
-    for name, cells in numeric.items():
-        if cells.str.contains(",").all() or not (point & ~comma).any():
-            unclear = matches(table[name], rf"[-+{_MINUS}]?\d+,\d{{3}}")
-            if unclear.any() and matches(cells, _SPELLINGS[","]).all():
-                raise UserError(
-                    f"{locate(table[name], unclear)} could have a decimal comma or a thousands mark. "
-                    "Give --decimal , or --decimal ."
-                )
-    return "."
+def _marks_shown(numbers: Cells) -> set[str]:
+    """0,5 and 1.234,5 show a decimal comma. 1,234 shows nothing."""
+    point, comma = (matches(numbers, _SPELLINGS[mark]) for mark in ".,")
+    return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+
+
+def _marks_possible(numbers: Cells, in_file: set[str], given: bool) -> set[str]:
+    """For a column that shows no decimal mark of its own."""
+    commas = numbers.str.contains(",", regex=False)
+    if not commas.any() and not numbers.str.contains(".", regex=False).any():
+        return {"."}
+    # Even beside 0.5, a column of nothing but 1,234 and 2,500 could be either.
+    if not given and (commas.any() if not in_file else commas.all() and in_file == {"."}):
+        return {".", ","}
+    return set(in_file) or {"."}
+
+
+def _refuse(cells: Cells, mixed: bool) -> None:
+    if mixed:
+        commas = matches(cells, _SPELLINGS[","]) & ~matches(cells, _SPELLINGS["."])
+        raise UserError(f"{locate(cells, commas)} has a decimal comma among decimal points; use one mark")
+    marked = matches(cells, r".*\d[.,]\d.*")
+    raise UserError(
+        f"{locate(cells, marked)} could have a decimal mark or a thousands mark. "
+        "Name the decimal one: --decimal , or --decimal ."
+    )
 
 
 def _respell(cells: Cells, decimal: str) -> Cells:

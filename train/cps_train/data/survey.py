@@ -54,6 +54,7 @@ def survey(paths: Paths, config: Config, *, test: Paths = (), holdout: float = 0
     tested = _reclassed(rows.take(held), train.classes) if len(held) else None
     if test:
         history = read_matching(test, fields, Config(long=config.long), config)
+        objection = objection or label_objection(history, list(history.table.columns))
         tested = encode_rows(history, fields, *read_labels(history, train.classes))
     check_intervals(config, rows.times, tested.times if tested else None)
 

@@ -36,8 +36,6 @@ COMPACT = r"(19|20)\d\d[01]\d[0-3]\d(\d{6})?"
 """20260105 or 20260105093000, which would also pass for numbers."""
 EPOCH_UNITS = (1, 10**3, 10**6, 10**9)
 _SPREADSHEET_EPOCH = 25569
-SPREADSHEET_DAYS = (32874, 54789)
-"""1990 to 2050, as spreadsheets count days."""
 
 
 def read_times(cells: Cells, order: str | None) -> Floats:
@@ -58,8 +56,13 @@ def read_times(cells: Cells, order: str | None) -> Floats:
     return times
 
 
+def are_spreadsheet_days(low: float, high: float) -> bool:
+    """From 1990 to 2050, and within ten years: seconds since midnight can be as large, but spread wider."""
+    return 32874 <= low <= high <= min(54789, low + 3653)
+
+
 def _from_numbers(numbers: Floats) -> Floats:
-    if SPREADSHEET_DAYS[0] <= numbers.min() and numbers.max() <= SPREADSHEET_DAYS[1]:
+    if are_spreadsheet_days(numbers.min(), numbers.max()):
         return ((numbers - _SPREADSHEET_EPOCH) * DAY).round(3)
     # The gateway's rule: the first unit that gives a time before the year 5138.
     fitting = [numbers < 1e11 * unit for unit in EPOCH_UNITS]
