@@ -1,12 +1,15 @@
 """From the plant's names and units to the model's."""
 
 import math
+import re
 import struct
+from datetime import datetime
 from typing import Any
 
 import numpy as np
 
 from cps_edge.errors import BadInput, excerpt
+from cps_edge.records.clock import parse_time
 from cps_edge.records.encode import read_number
 from cps_edge.records.paths import alternatives
 from cps_edge.records.settings import Conversion
@@ -42,6 +45,16 @@ def _compute(rule: Conversion, inputs: list[object]) -> float | None:
         number = shortest_decimal(number)
     # 3 x 0.1 must equal the 0.3 of the history, since a tree may split exactly there.
     return float(f"{number * rule.scale + rule.offset:.15g}")
+
+
+def read_time(value: object, spelling: str | None) -> float:
+    """Epoch seconds. `spelling` is a strptime pattern, for text that is not ISO 8601."""
+    if spelling and isinstance(value, str):
+        try:
+            value = datetime.strptime(value.strip(), spelling).isoformat()  # noqa: DTZ007  No zone is UTC.
+        except (ValueError, re.error):
+            raise BadInput(f"the time {excerpt(value)} does not fit the time_format {spelling}") from None
+    return parse_time(value)
 
 
 def shortest_decimal(single: float) -> float:

@@ -4,6 +4,7 @@ Senders that carry different fields are parts of one source. Senders that carry 
 devices, and one's values must never stand in for the other's.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -82,6 +83,10 @@ class Grouping:
             self._unnamed[sender] = None
         return sender
 
+    def make_whole(self, sender: Sender, fields: set[str]) -> None:
+        sender.whole, sender.parts, sender.fields = True, {}, fields
+        self._unnamed.pop(sender, None)
+
     def forget(self, key: str) -> Sender:
         sender = self.senders.pop(key)
         self._unnamed.pop(sender, None)
@@ -94,10 +99,12 @@ class Grouping:
     def moves(self, sender: Sender, grew: bool) -> list[tuple[Sender, Group]]:
         """The changes of group that a report from `sender` calls for."""
         alone = len(sender.group.senders) == 1
-        if not (grew or (alone and sender.reports % _ESTABLISHED == 0)):
+        if not grew and sender.reports % _ESTABLISHED:
             return []
-        for other in islice(self._namesakes[sender.name], _CANDIDATES):
-            if other.group is not sender.group and other.fields and not self._clash(sender, other):
+        if not (grew or alone):
+            return [(other, Group()) for other in sender.group.senders if self._is_dead_weight(other, sender)]
+        for other in self._candidates(sender, self._namesakes[sender.name]):
+            if not self._clash(sender, other):
                 if not self._rivals(sender, other.group):
                     return [(sender, other.group)]
                 if sum(each.name == other.name for each in other.group.senders) == 1:
@@ -108,19 +115,30 @@ class Grouping:
         return [(sender, Group())] if self._rivals(sender, sender.group) else []
 
     def _join_strangers(self, sender: Sender) -> list[tuple[Sender, Group]]:
-        groups = dict.fromkeys(other.group for other in islice(self._unnamed, _CANDIDATES) if other.fields)
-        for group in groups:
-            if group is sender.group or any(other.named for other in group.senders):
+        for group in dict.fromkeys(other.group for other in self._candidates(sender, self._unnamed)):
+            if any(other.named for other in group.senders):
                 continue
             rivals = self._rivals(sender, group)
             if len(rivals) < len(group.senders) and all(self._gives_way(each, sender) for each in rivals):
                 return [(sender, group), *((each, Group()) for each in rivals)]
         return []
 
+    def _candidates(self, sender: Sender, others: Iterable[Sender]) -> Iterator[Sender]:
+        for other in islice(others, _CANDIDATES):
+            if other.group is not sender.group and other.fields and not self._is_stale(other, sender):
+                yield other
+
+    def _is_stale(self, other: Sender, speaker: Sender) -> bool:
+        return speaker.heard - other.heard > self.stale
+
+    def _is_dead_weight(self, other: Sender, speaker: Sender) -> bool:
+        """Rows need not wait for a part that has gone stale and carried nothing that they require."""
+        return self._is_stale(other, speaker) and self.required.isdisjoint(other.fields)
+
     def _gives_way(self, holder: Sender, newcomer: Sender) -> bool:
         """A stray message, a forgotten retained one or a renamed topic must not keep its place for ever."""
         stray = holder.reports <= 1 and newcomer.reports >= _ESTABLISHED
-        return stray or newcomer.heard - holder.heard > self.stale
+        return stray or self._is_stale(holder, newcomer)
 
     def _rivals(self, sender: Sender, group: Group) -> list[Sender]:
         return [other for other in group.senders if other is not sender and self._clash(sender, other)]

@@ -5,8 +5,8 @@ from collections import Counter
 
 from cps_edge.errors import BadInput
 from cps_edge.model.manifest import Manifest
-from cps_edge.records.clock import format_time, parse_time
-from cps_edge.records.conversion import convert
+from cps_edge.records.clock import format_time
+from cps_edge.records.conversion import convert, read_time
 from cps_edge.records.formats import DECODERS
 from cps_edge.records.formats.json import PLAIN
 from cps_edge.records.joining import Joiner
@@ -29,7 +29,7 @@ class Intake:
         self._ignored = topic_pattern(settings.ignore)
         self._mappings = [(topic_pattern([mapping.topic]), mapping) for mapping in settings.mapping]
         self._counts = Counter(dict.fromkeys(_COUNTS, 0))
-        self._only_source: str | None = None
+        self._stream_names: list[str] = []
         self.use(manifest)
 
     def use(self, manifest: Manifest | None) -> None:
@@ -134,7 +134,7 @@ class Intake:
             if self._source_field and not reading.named:
                 self._read_source(reading, self._source_field)
             if reading.time is None:
-                self._read_time(reading)
+                self._read_time(reading, mapping.time_format)
         except BadInput as error:
             reading.error = str(error)
         if not self._has_model:  # A recording has its own keys for these.
@@ -149,10 +149,10 @@ class Intake:
         if (name := reading.values.get(field)) is not None:
             reading.source, reading.named = as_name(name), True
 
-    def _read_time(self, reading: Reading) -> None:
+    def _read_time(self, reading: Reading, spelling: str | None) -> None:
         for key in self._time_keys:
             if (time := reading.values.get(key)) is not None:
-                reading.time = parse_time(time)
+                reading.time = read_time(time, spelling)
                 return
 
     def _join(self, reading: Reading, now: float) -> list[Reading] | None:
@@ -166,7 +166,7 @@ class Intake:
     def _finish(self, row: Reading, now: float) -> Record | Rejection:
         time = now if row.time is None else row.time
         streams = self._settings.streams
-        if self._knows_one_stream and not streams and row.source != self._only_source and not row.error:
+        if self._knows_one_stream and not streams and row.source not in self._stream_names and not row.error:
             self._claim_stream(row)
         if row.error:
             self._counts["input_rejected"] += 1
@@ -178,10 +178,11 @@ class Intake:
     def _claim_stream(self, row: Reading) -> None:
         if not row.values or any(row.values.get(name) is None for name in self._required):
             return  # It will be rejected for what it lacks, which says more.
-        if self._only_source in (None, row.sender):  # A source is renamed when a second part joins it.
-            self._only_source = row.source
+        # A source's name changes as parts join and leave it.
+        if not self._stream_names or any(name in self._stream_names for name in row.members):
+            self._stream_names += [row.source, *row.members]
         else:
             row.error = (
-                f"the model learned one stream of records, which now comes from {self._only_source}; add "
+                f"the model learned one stream of records, which now comes from {self._stream_names[0]}; add "
                 "--streams one if this is more of it, or --streams per-topic if it is another device"
             )

@@ -13,6 +13,7 @@ from cps_edge.records.settings import MAX_TEXT, JoinMode, Limits
 PATIENCE = 4
 """A row that is expected to complete waits so many times longer, so that a hiccup does not tear it."""
 _STRAY_SECONDS = 60.0
+_TEXT_MARGIN = 64
 
 
 class Joiner:
@@ -27,6 +28,7 @@ class Joiner:
         self._patient: OrderedDict[Group, float] = OrderedDict()
         self._queues = ((wait, self._hasty), (wait * PATIENCE, self._patient))
         self._swept = -math.inf
+        self._longest = MAX_TEXT
         self.held_values = 0
 
     def expect(self, fields: Sequence[Field], stale: float) -> None:
@@ -34,6 +36,9 @@ class Joiner:
         self._fields = {field.name for field in fields}
         self._grouping.required = frozenset(field.name for field in fields if field.required)
         self._grouping.stale = stale
+        # Text far longer than any word that the model knows reads the same when cut, and takes less room.
+        words = (word for field in fields for word in field.vocabulary or ())
+        self._longest = _TEXT_MARGIN + max(map(len, words), default=0) if fields else MAX_TEXT
         for key in [key for key, sender in self._grouping.senders.items() if sender.whole]:
             self._forget(key)
 
@@ -71,9 +76,7 @@ class Joiner:
         values = self._wanted(reading.values)
         if not (values or sender) and self._mode == "parts":
             return [reading] if reading.event else None
-        if not (sender and sender.fields.issuperset(values)) and (
-            limit := self._limit_passed(sender, values, now)
-        ):
+        if limit := self._limit_passed(sender, values, now):
             if not self._needs_nothing_held(values):
                 raise self._limits.exceeded(limit)
             return [reading] if reading.event else []
@@ -90,14 +93,17 @@ class Joiner:
     def _wanted(self, values: dict[str, Any]) -> dict[str, Any]:
         fields = self._fields
         return {
-            name: value[:MAX_TEXT] if type(value) is str else value
+            name: value[: self._longest] if type(value) is str else value
             for name, value in values.items()
             if (name in fields if fields else len(name) <= MAX_TEXT)
         }
 
     def _limit_passed(self, sender: Sender | None, values: dict[str, Any], now: float) -> str | None:
+        more = len(values.keys() - sender.fields if sender else values)
+        if sender and not more:
+            return None
+
         def passed() -> str | None:
-            more = len(values.keys() - sender.fields if sender else values)
             return self._limits.passed_by(self.senders + (sender is None), self.held_values + more)
 
         if passed() and abs(now - self._swept) > _STRAY_SECONDS:
@@ -136,9 +142,7 @@ class Joiner:
 
     def _report(self, sender: Sender, reading: Reading, values: dict[str, Any], now: float) -> list[Reading]:
         group = sender.group
-        updates = (
-            {name: {name: value} for name, value in values.items()} if self._mode == "tags" else {"": values}
-        )
+        updates = {name: {name: values[name]} for name in values} if self._mode == "tags" else {"": values}
         rows = []
         if reading.event and group.fresh and self._starts_row(sender, list(updates), reading.time):
             rows.append(self._close(group))
@@ -156,7 +160,7 @@ class Joiner:
             rows.append(self._close(group))
             if self._mode == "parts" and self._fields and self._fields <= sender.fields:
                 self.held_values -= len(sender.fields)
-                sender.whole, sender.parts, sender.fields = True, {}, self._fields
+                self._grouping.make_whole(sender, self._fields)
         else:
             self._schedule(group, now)
         return rows
@@ -202,7 +206,7 @@ class Joiner:
         now = fresh[-1].arrived
         time = max((part.time for part in fresh if part.time is not None), default=None)
         ref = next((part.ref for part in reversed(fresh) if part.ref is not None), None)
-        row = Reading(group.source, {}, time, ref, sender=group.senders[0].source)
+        row = Reading(group.source, {}, time, ref, members=tuple(each.source for each in group.senders))
         stale: set[str] = set()
         for sender in group.senders:
             for part in sender.parts.values():

@@ -23,6 +23,8 @@ class Reading(Struct, gc=False):
     event: bool = True
     """Otherwise it changes held values and makes no record."""
     error: str | None = None
+    members: tuple[str, ...] = ()
+    """The sources that it was joined from."""
     topic: str = ""
     """The topic whose mapping applies, if that is not the message's."""
     labels: tuple[dict[str, Any], ...] = ()

@@ -44,7 +44,7 @@ def recorded_source(line: bytes) -> str | None:
 
 
 def _check_version(row: Mapping[str, Any]) -> None:
-    if (version := row.get(VERSION_KEY, VERSION)) != VERSION:
+    if isinstance(version := row.get(VERSION_KEY), int) and version > VERSION:
         raise UserError(
             f"the recording is in version {excerpt(version)}, and this release reads {VERSION}; "
             "upgrade cps-detect"

@@ -58,6 +58,7 @@ class Mapping(Table, frozen=True):
     quality: Paths = ()
     good: tuple[Scalar, ...] = (True,)
     time: Paths = ()
+    time_format: str | None = None
     skip: dict[str, tuple[Scalar, ...]] = {}
     source: str | None = None
     field: str | None = None

@@ -38,6 +38,12 @@ def test_time_is_the_training_clock_else_timestamp_else_ts(stamps):
     assert record.time == START - 5
 
 
+def test_a_mapping_reads_times_in_a_local_spelling():
+    feeder = Feeder(manifest_of("a", time_field="clock"), mapping=[{"time_format": "%d/%m/%y %H:%M"}])
+    assert feeder.send("t", {"a": 1, "clock": "09/10/25 08:53"})[0].time == START - 20
+    assert "time_format" in feeder.send("t", {"a": 1, "clock": "noon"})[0].error
+
+
 def test_a_field_called_ts_is_no_clock():
     feeder = Feeder(manifest_of("ts"))
     assert feeder.send("t", {"ts": 21.5})[0].time == feeder.now

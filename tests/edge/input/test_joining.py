@@ -43,6 +43,16 @@ def test_joined_parts_are_one_stream_even_if_one_part_was_scored_alone_at_first(
     assert feeder.rows()[-3:] == rounds(5)[-3:]
 
 
+def test_whole_records_stop_waiting_for_an_optional_part_that_went_stale():
+    feeder = Feeder(manifest_of("a b", "c", context=True))
+    feeder.send("controllers/stray", {"c": 1})
+    for _ in range(12):
+        taken = feeder.send("sensors/p", {"a": 1, "b": 2}, after=200)
+    assert [(each.source, each.time, each.values) for each in taken] == [
+        ("sensors/p", feeder.now, {"a": 1, "b": 2})
+    ]
+
+
 def test_parts_may_share_a_field():
     feeder = Feeder(manifest_of("address a b c d"))
     for row in rounds(3, "abcd"):

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from cps_edge.errors import BadInput, excerpt
-from cps_edge.records.clock import parse_time
+from cps_edge.records.conversion import read_time
 from cps_edge.records.formats.decoder import Decoder
 from cps_edge.records.paths import ABSENT, alternatives, as_name, fill, find, find_scalar, flatten_each
 from cps_edge.records.reading import Reading
@@ -129,4 +129,4 @@ def _is_good(mapping: Mapping, node: object) -> bool:
 
 def _read_time(mapping: Mapping, *scopes: object) -> float | None:
     found = find_scalar(mapping.time, *scopes)
-    return None if found is ABSENT or found is None else parse_time(found)
+    return None if found is ABSENT or found is None else read_time(found, mapping.time_format)

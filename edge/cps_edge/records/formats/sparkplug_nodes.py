@@ -13,6 +13,7 @@ from cps_edge.records.settings import Limits, Scalar
 
 _SAVE_SECONDS = 10.0
 _STRAY_SECONDS = 60.0
+_TEXT_UNIT = 64
 
 
 class Device(Struct):
@@ -22,7 +23,9 @@ class Device(Struct):
 
     @property
     def size(self) -> int:
-        return max(len(self.values), len(self.aliases))
+        """In held values, of which long text counts as several."""
+        texts = [*self.aliases.values(), *self.values, *(v for v in self.values.values() if type(v) is str)]
+        return max(len(self.values), len(self.aliases)) + sum(len(text) // _TEXT_UNIT for text in texts)
 
 
 class Node(Struct):

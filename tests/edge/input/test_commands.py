@@ -1,0 +1,232 @@
+"""predict, check, record and replay, on the simulated pipeline."""
+
+import io
+import json
+import signal
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from cps_edge.cli.main import main as edge
+from cps_edge.errors import UserError
+from cps_edge.records.recording import read_history, read_recording, recording_line
+from cps_train.cli.main import main as train
+from cps_train.demo.scenario import Scenario
+from tests.brokers import free_port, wait_for
+from tests.edge.input.sparkplug_node import EdgeNode
+
+VERDICTS = "cps/+/verdicts/#"
+CONTROLLED = ("setpoint", "speed", "relief_valve")
+
+
+def fitted(recording, folder):
+    assert train(["fit", str(recording), "-o", str(folder / "run")]) == 0
+    assert train(["export", str(folder / "run"), "--onnx", "-o", str(folder / "model.onnx")]) == 0
+    return str(folder / "model.onnx")
+
+
+@pytest.fixture(scope="module")
+def pipeline(tmp_path_factory):
+    folder, scenario = tmp_path_factory.mktemp("pipeline"), Scenario()
+    history, live = scenario.normal(hours=24), scenario.attacked(["command-injection"], hours_between=0.1)
+    (folder / "history.jsonl").write_bytes(b"".join(recording_line(s.readings, s.time) for s in history))
+    lines = [recording_line(s.readings, s.time, "sensors/line", ref) for ref, s in enumerate(live)]
+    (folder / "live.jsonl").write_bytes(b"".join(lines))
+    model = fitted(folder / "history.jsonl", folder)
+    return SimpleNamespace(model=model, history=history, live=live, lines=lines, file=folder / "live.jsonl")
+
+
+@pytest.fixture
+def predict(pipeline, monkeypatch, capsys):
+    def call(data, *flags, model=pipeline.model):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+        assert edge(["predict", "--model", model, *flags]) == 0
+        return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+
+    return call
+
+
+def as_parts(sample):
+    for topic, controlled in (("sensors/line", False), ("controllers/plc", True)):
+        values = {
+            name: value for name, value in sample.readings.items() if (name in CONTROLLED) == controlled
+        }
+        yield topic, values | {"ts": sample.time}
+
+
+def test_predict_answers_every_line_in_order(pipeline, predict):
+    first, second, last = pipeline.lines[:3]
+    lacking = json.dumps({key: value for key, value in json.loads(second).items() if key != "speed"}).encode()
+    lines = [b"\xef\xbb\xbf" + first.strip() + b"\r", b"", b"{oops", lacking, b"x" * 3_000_000, last.strip()]
+    good, broken, partial, huge, final = predict(b"\n".join(lines))
+    assert (good["ref"], good["source"], good["label"], final["ref"]) == (0, "sensors/line", "normal", 2)
+    assert "not JSON" in broken["error"]
+    assert partial["error"] == "no value for speed"
+    assert "payload_bytes" in huge["error"]
+
+
+def test_predict_answers_a_pipe_line_by_line_as_it_answers_a_file(pipeline, predict):
+    command = [sys.executable, "-m", "cps_edge", "predict", "--model", pipeline.model]
+    answers = []
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+        for line in pipeline.lines:
+            process.stdin.write(line)
+            answers.append(json.loads(process.stdout.readline()))
+    assert answers == predict(b"".join(pipeline.lines))
+    assert {each["attack"] for each in answers} == {True, False}
+
+
+def test_replay_into_run_gives_what_predict_gives(pipeline, predict, broker, start_edge):
+    peer = broker.collect(VERDICTS)
+    start_edge("run", "--broker", broker.url, "--model", pipeline.model).online()
+    assert edge(["replay", str(pipeline.file), "--broker", broker.url, "--speed", "5000"]) == 0
+    assert peer.wait(len(pipeline.lines)) == predict(b"".join(pipeline.lines))
+
+
+def test_replay_publishes_where_a_gateway_listens_unless_told_otherwise(broker, tmp_path):
+    path, peer = tmp_path / "r.jsonl", broker.collect("#")
+    path.write_bytes(
+        b"".join(recording_line({"a": 1}, None, each) for each in ("controllers/x", "a#b", None))
+    )
+    assert edge(["replay", str(path), "--broker", broker.url]) == 0
+    assert edge(["replay", str(path), "--broker", broker.url, "--topic", "t"]) == 0
+    peer.wait(6)
+    assert [each.topic for each in peer.messages] == [
+        "controllers/x",
+        "sensors/a_b",
+        "sensors/replay",
+        *"ttt",
+    ]
+
+
+def test_a_model_fitted_on_a_recording_of_two_topics_runs_on_them_with_no_flags(
+    pipeline, start_broker, start_edge, tmp_path
+):
+    broker, recording = start_broker("max_queued_messages 0"), tmp_path / "recording.jsonl"
+    peer, history = broker.collect(VERDICTS, "cps/+/errors"), pipeline.history[::4]
+    recorder = start_edge("record", "--broker", broker.url, "--rows", len(history), "-o", recording)
+    recorder.wait_log("Listening")
+    for sample in history:
+        for topic, values in as_parts(sample):
+            peer.publish(topic, [values], qos=0)
+    assert recorder.wait() == 0
+    with recording.open("rb") as lines:
+        assert read_history(lines) == [
+            s.readings | {"timestamp": s.time, "_source": "plant"} for s in history
+        ]
+
+    start_edge("run", "--broker", broker.url, "--model", fitted(recording, tmp_path)).online()
+    for sample in history[-20:]:
+        for topic, values in as_parts(sample):
+            peer.publish(topic, [values])
+    assert [(each["source"], "label" in each) for each in peer.wait(20)] == [("plant", True)] * 20
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_record_stops_cleanly_on_a_signal_and_names_what_it_rejected(broker, start_edge, stop):
+    recorder = start_edge("record", "--broker", broker.url).wait_log("Listening")
+    broker.publish("sensors/x", ["{", {"a": 1}, {"a": 2}])
+    wait_for(lambda: recorder.stdout.count("\n") == 2)
+    recorder.process.send_signal(stop)
+    assert recorder.wait() == 0
+    assert [json.loads(line)["a"] for line in recorder.stdout.splitlines()] == [1, 2]
+    assert "not JSON" in recorder.stderr
+
+
+def test_record_overwrites_nothing_and_leaves_no_empty_file(broker, tmp_path, capsys):
+    path = tmp_path / "r.jsonl"
+    for url, message in ((broker.url, "no row came"), (f"127.0.0.1:{free_port()}", "127.0.0.1")):
+        assert edge(["record", "--broker", url, "--seconds", "0.1", "-o", str(path)]) == 1
+        assert message in capsys.readouterr().err
+        assert not path.exists()
+    path.write_text("kept")
+    assert edge(["record", "--broker", broker.url, "-o", str(path)]) == 1
+    assert path.read_text() == "kept"
+
+
+def test_a_recording_may_end_in_a_torn_line_but_not_be_of_a_newer_version():
+    line = recording_line({"a": 1})
+    assert [row for _, row in read_recording([line, b"\n", line[:9]])] == [{"a": 1}]
+    with pytest.raises(UserError, match="line 2"):
+        list(read_recording([line, b"{\n", line]))
+    with pytest.raises(UserError, match="upgrade"):
+        list(read_recording([b'{"_version": 2}']))
+
+
+def test_training_leaves_out_start_up_rows_and_keeps_those_with_optional_fields_absent():
+    def kept(rows):
+        return read_history(map(recording_line, rows))
+
+    partial, full = {"a": 1}, {"a": 1, "b": 2}
+    assert kept([partial] * 5 + [full] * 95) == [full] * 95
+    assert kept([partial, full] * 50) == [partial, full] * 50
+
+
+def test_check_describes_a_model_and_refuses_a_damaged_one(pipeline, tmp_path, capsys):
+    assert edge(["check", "--model", pipeline.model]) == 0
+    described = capsys.readouterr().out
+    assert all(word in described for word in ("relief_valve", "one stream", "Self-test  passed"))
+    (tmp_path / "cut.onnx").write_bytes(b"\x08")
+    assert edge(["check", str(tmp_path / "cut.onnx")]) == 1
+    assert "cut short" in capsys.readouterr().err
+
+
+def test_check_says_how_live_traffic_differs(pipeline, broker, capsys):
+    for number, sample in enumerate(pipeline.history[::1000]):
+        values = dict(sample.readings, relief_valve="stuck\x1b[2J", temperature=99)
+        values |= {"Line1": {"Pressure": values.pop("pressure")}, "power": round(values["power"])}
+        broker.publish(f"sensors/{number}", [values], retain=True)
+    assert edge(["check", "--model", pipeline.model, "--broker", broker.url, "--seconds", "2"]) == 1
+    out, err = capsys.readouterr()
+    rows = {line.split()[0]: line for line in out.splitlines() if line}
+    assert "sensors/8" in rows
+    assert "nearest: Line1.Pressure" in rows["pressure"]
+    assert "100% outside" in rows["temperature"]
+    assert "coarser: in steps of 1, training in steps of 0.01" in rows["power"]
+    assert "is new" in rows["relief_valve"]
+    assert "\x1b" not in out
+    assert "1 of the required fields never arrived" in err
+
+
+def test_check_passes_traffic_that_fits(pipeline, broker, start_edge):
+    check = start_edge("check", "--model", pipeline.model, "--broker", broker.url, "--seconds", 2)
+    peer = broker.collect()
+    wait_for(lambda: peer.publish("sensors/line", pipeline.lines[:1]) or check.process.poll() is not None)
+    assert check.wait() == 0, check.stderr
+    assert "Verdict" in check.stdout
+
+
+def test_sparkplug_births_outlive_a_killed_gateway_and_serve_record_too(pipeline, broker, start_edge):
+    values = pipeline.live[0].readings
+    node = EdgeNode({name: "STRING" if name == "relief_valve" else "FLOAT" for name in values})
+    peer, births = broker.collect(VERDICTS, "cps/+/errors"), broker.collect("cps/+/births/#")
+    flags = ("--broker", broker.url, "--format", "sparkplug")
+
+    def publish(topic, payload):
+        peer.publish(topic, [payload], qos=0)
+
+    first = start_edge("run", *flags, "--model", pipeline.model).online()
+    publish(*node.birth())
+    publish(*node.device_birth(values))
+    births.wait_until(lambda saved: "pump3" in saved["devices"])
+    peer.wait(1)
+    first.kill()
+
+    start_edge("run", *flags, "--model", pipeline.model).online()
+    recorder = start_edge("record", *flags, "--rows", 1).wait_log("Listening")
+    publish(*node.data({"speed": 61.5}))
+    assert [each["source"] for each in peer.wait(2) if "label" in each] == ["plant/gw1/pump3"] * 2
+    assert recorder.wait() == 0
+    assert json.loads(recorder.stdout).items() >= (values | {"speed": 61.5}).items()
+
+
+def test_record_asks_for_a_rebirth_when_the_config_allows_it(broker, start_edge, tmp_path):
+    (tmp_path / "c.toml").write_text('[input]\nformat = "sparkplug"\nrebirth = true\n')
+    node, peer = EdgeNode({"a": "INT8"}), broker.collect("spBv1.0/+/NCMD/#")
+    start_edge("record", "--broker", broker.url, "--config", tmp_path / "c.toml").wait_log("Listening")
+    topic, payload = node.data({"a": 1})
+    peer.publish(topic, [payload])
+    assert wait_for(lambda: peer.messages)[0].topic == "spBv1.0/plant/NCMD/gw1"
