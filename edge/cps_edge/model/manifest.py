@@ -127,7 +127,7 @@ class Provenance(Part, frozen=True):
     """Of the encoded training rows, so that it does not depend on how the file was saved."""
     config: dict[str, Any] = {}
     """How the history was read; `evaluate` reads other files the same way."""
-    budget: dict[str, float] = {}
+    budget: dict[str, int | float] = {}
     options: dict[str, Any] = {}
     """The recipe's overrides."""
     scored_on: str = ""

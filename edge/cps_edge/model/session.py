@@ -53,11 +53,9 @@ class Model:
     def load(cls, path: Path) -> "Model":
         """Read a model file and prove that it computes on this machine what it computed in training."""
         try:
-            with path.open("rb") as file:
-                content = file.read(MAX_FILE_BYTES + 1)
-            if len(content) > MAX_FILE_BYTES:
+            if path.stat().st_size > MAX_FILE_BYTES:
                 raise UserError(f"it is over the limit of {MAX_FILE_BYTES // 10**6} MB")
-            model = cls(content)
+            model = cls(path.read_bytes())
             model.self_test()
         except OSError as error:
             raise UserError(f"cannot read the model {path}: {error.strerror}") from None

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from cps_edge.errors import BadInput, excerpt
 from cps_edge.model.manifest import Field
@@ -70,10 +71,20 @@ class Encoder:
         self._fields = fields
         self._readers = [(field.name, field_reader(field)) for field in fields]
         self._required = [index for index, field in enumerate(fields) if field.required]
+        self._names = [field.name for field in fields]
+        self._all_numbers = all(field.required and field.vocabulary is None for field in fields)
 
     def encode(self, values: Mapping[str, object]) -> list[float]:
         """One number a field, NaN where an optional one is missing."""
         get = values.get
+        if self._all_numbers:
+            plain: list[Any] = list(map(get, self._names))
+            # One call that fails for anything but numbers of ordinary size, which need no reading.
+            try:
+                if math.hypot(*plain) < LARGEST:
+                    return plain
+            except (TypeError, OverflowError):
+                pass
         try:
             row = [read(get(name)) for name, read in self._readers]
         except BadInput:

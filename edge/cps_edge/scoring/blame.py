@@ -11,7 +11,9 @@ from cps_edge.model.session import PROBABILITIES, Model
 FEW = 3
 _TRIALS = 12
 _SHARE_OF_STRONGEST = 0.25
-_SLICE = 256
+_NO_EFFECT = 1e-6
+_TINY = 1e-30
+_SLICE = 64
 
 
 class Blame:
@@ -25,6 +27,7 @@ class Blame:
         )
         owners = np.array([*range(len(watched)), *(feature.field for feature in context)])
         self._columns: Mask = owners == np.arange(len(watched))[:, None]
+        self._owned = self._columns.T.astype(np.float64)
         self._spread = np.array([field.spread or 1e-9 for field in watched] + [1.0] * len(context))
 
     def calmed(self, features: Floats, fields: Collection[int]) -> Floats:
@@ -48,32 +51,26 @@ class Blame:
         fields = []
         for start in range(0, len(features), _SLICE):
             part = slice(start, start + _SLICE)
-            effects = self._effects(features[part], probabilities[part], labels[part])
-            order = np.argsort(-effects, axis=1, kind="stable")[:, :FEW]
-            ranked = np.sort(effects, axis=1)[:, : -FEW - 1 : -1]
-            counts = 1 + (ranked[:, 1:] > _SHARE_OF_STRONGEST * np.abs(ranked[:, :1])).sum(axis=1)
-            fields += [tuple(row[:count]) for row, count in zip(order.tolist(), counts.tolist(), strict=True)]
+            tried, effects = self._try_fields(features[part], probabilities[part], labels[part])
+            fields += map(_strongest, tried.tolist(), effects.tolist())
         return fields
 
-    def _effects(self, features: Floats, probabilities: Floats, labels: Indices) -> Floats:
-        """Try each field that is not at its usual value; of many, those farthest from it."""
-        distances = np.fmax(np.abs(features - self._typical) / self._spread, 0)
-        oddness = np.log1p(distances) @ self._columns.T
-        tried = oddness > 0
-        if oddness.shape[1] > _TRIALS:
-            tried &= oddness >= np.sort(oddness, axis=1)[:, -_TRIALS, None]
-        rows, fields = np.nonzero(tried)
-        # Where no single field changes anything, the oddest is named.
-        effects: Floats = oddness * 1e-6
+    def _try_fields(self, features: Floats, probabilities: Floats, labels: Indices) -> tuple[Indices, Floats]:
+        """For each row, the fields farthest from their usual values, and the effect of calming each."""
+        oddness = np.log1p(np.fmax(np.abs(features - self._typical) / self._spread, 0)) @ self._owned
+        tried = np.argsort(-oddness, axis=1, kind="stable")[:, :_TRIALS]
+        rows, ranks = np.nonzero(oddness[np.arange(len(tried))[:, None], tried])
+        effects = np.zeros(tried.shape)
         if len(rows):
-            trials = self._model.run(self._calm(features[rows], self._columns[fields]))[PROBABILITIES]
-            weakening = _log_odds(probabilities, labels)[rows] - _log_odds(trials, labels[rows])
-            effects[rows, fields] += np.maximum(weakening, 0)
-        return effects
+            calmed = self._calm(features[rows], self._columns[tried[rows, ranks]])
+            trials = self._model.run(calmed)[PROBABILITIES]
+            ratios = (probabilities[rows] + _TINY) / (trials + _TINY)
+            effects[rows, ranks] = np.log(ratios[np.arange(len(rows)), labels[rows]] / ratios[:, 0])
+        return tried, effects
 
 
-def _log_odds(probabilities: Floats, labels: Indices) -> Floats:
-    odds: Floats = np.log(
-        (probabilities[np.arange(len(labels)), labels] + 1e-30) / (probabilities[:, 0] + 1e-30)
-    )
-    return odds
+def _strongest(fields: list[int], effects: list[float]) -> tuple[int, ...]:
+    """Where no single field changes anything, the oddest is named."""
+    least = max(_SHARE_OF_STRONGEST * max(effects), _NO_EFFECT)
+    strong = sorted((-effect, field) for field, effect in zip(fields, effects, strict=True) if effect > least)
+    return tuple(field for _, field in strong[:FEW]) or (fields[0],)

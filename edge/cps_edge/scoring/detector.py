@@ -43,10 +43,13 @@ class Detector:
 
     def _explain(self, features: Floats, judgement: Judgement) -> None:
         labels, outputs = judgement.decisions.labels, judgement.outputs
-        unknown = labels == self._decider.unknown
-        for row in np.flatnonzero(unknown).tolist():
-            judgement.fields[row] = self._blame.of_checks(outputs[DEVIATIONS][row])
-        rows = np.flatnonzero((labels > 0) & ~unknown)
+        classed = []
+        for row in np.flatnonzero(labels).tolist():
+            if labels[row] == self._decider.unknown:
+                judgement.fields[row] = self._blame.of_checks(outputs[DEVIATIONS][row])
+            else:
+                classed.append(row)
+        rows = np.array(classed, dtype=np.intp)
         blamed = self._blame.of_classes(features[rows], outputs[PROBABILITIES][rows], labels[rows])
-        for row, fields in zip(rows.tolist(), blamed, strict=True):
+        for row, fields in zip(classed, blamed, strict=True):
             judgement.fields[row] = fields

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--merge-gap",
         type=non_negative,
         metavar="SECONDS",
-        help="attack rows this close are one attack (default: the time of ten records)",
+        help="attack rows this close are one attack (default: the time of 30 records)",
     )
     parser.add_argument(
         "--leave-one-out",

@@ -14,7 +14,7 @@ from cps_edge.scoring.detector import Judgement
 from cps_train.data.rows import NORMAL, Rows
 
 DAY = 86_400
-MERGE_GAP_RECORDS = 10
+MERGE_GAP_RECORDS = 30
 
 
 class Attack(Struct):

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from cps_edge.arrays import Indices
+import numpy as np
+
+from cps_edge.arrays import Indices, Mask
 from cps_train.recipes.auto import proposals
 from cps_train.recipes.auto.expectations import Expectation, checked_field, columns_of
 from cps_train.recipes.auto.limits import BLOCKS, FIRST_JUDGED, Trial, calibrate
@@ -21,6 +23,12 @@ class Normality:
     flagged: float
     """The share of normal rows that it flagged in forward validation."""
     notes: tuple[str, ...] = ()
+
+    def flags(self, table: Table) -> Mask:
+        flagged = np.zeros(len(table.rows), dtype=bool)
+        for each in self.expectations:
+            flagged |= each.deviations(each.sums(table.__getitem__)) > 1
+        return flagged
 
 
 def learn_normality(

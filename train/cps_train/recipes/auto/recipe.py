@@ -16,12 +16,13 @@ from cps_train.evaluation.alerting import DAY, mean_interval
 from cps_train.evaluation.charts import Curve
 from cps_train.recipes.auto.alerts import choose_alert_rule
 from cps_train.recipes.auto.assembly import Classification, assemble, trial_model
-from cps_train.recipes.auto.classifier import choose_decision, choose_size
+from cps_train.recipes.auto.classifier import choose_size
 from cps_train.recipes.auto.counters import find_counters
 from cps_train.recipes.auto.normal import Normality, learn_normality
 from cps_train.recipes.auto.selection import select_columns
 from cps_train.recipes.auto.suspects import find_suspects
 from cps_train.recipes.auto.table import Table, empty_plan
+from cps_train.recipes.auto.thresholds import Allowance, choose_decision
 from cps_train.recipes.auto.validation import Examples, make_folds
 from cps_train.recipes.task import Fitted, Task
 
@@ -29,7 +30,7 @@ FEWEST_NORMAL_ROWS = 200
 _MOST_TIMED_ROWS = 300_000
 _MOST_TIMED_CELLS = 8_000_000
 # Later data is never quite like validation rows, so only part of the false-alarm budget is spent on them.
-_SPENT = 0.7
+_SPENT = 0.9
 _SPENT_ON_UNKNOWN = 0.25
 _SPENT_ON_UNKNOWN_ALONE = 0.5
 _ROWS_TIMES_CLASSES = 800_000
@@ -138,8 +139,8 @@ class _Training:
         room = task.budget.max_size - taken - _RESERVED_BYTES - 16 * classes**2
         base.set_params(max_leaves=max(0, room) // BYTES_PER_LEAF)
         choice = choose_size(examples, columns, folds, base)
-        spare = max(0.0, _SPENT * task.budget.false_alarms - normality.flagged)
-        decision = choose_decision(examples, columns, folds, choice, task.costs, spare)
+        allowance = Allowance(_SPENT * task.budget.false_alarms, normality.flags(table))
+        decision = choose_decision(examples, columns, folds, choice.by_fold, task.costs, allowance)
 
         task.progress("fitting the classifier on all training rows")
         trees = choice.model.fit(*examples.of(columns, self._all))

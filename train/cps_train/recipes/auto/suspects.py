@@ -26,7 +26,7 @@ def find_suspects(table: Table, normal: Indices, expectations: Sequence[Expectat
         return ()
     failures: dict[int, Mask] = {}
     for band in expectations:
-        if isinstance(band, Band) and not band.floor_only:
+        if isinstance(band, Band) and not band.floor_only and band.kind != "change":
             failed = _outside_typical_limits(band.sums(lambda column: table[column][normal]), band.tolerance)
             if failed.mean() < _MOST_SHARE:
                 failures[checked_field(band)] = failed | failures.get(checked_field(band), False)
