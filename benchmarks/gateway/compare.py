@@ -62,7 +62,7 @@ class Rig:
     def broker(self) -> Iterator[Client]:
         command = [shutil.which("mosquitto") or "/usr/sbin/mosquitto", "-p", self._port]
         settings = BrokerSettings(broker=f"127.0.0.1:{self._port}", protocol="3.1.1")
-        with running(command, self._folder / "broker.log", "running"), Client(settings) as client:
+        with running(command, self._folder / "broker.log", " running\n"), Client(settings) as client:
             yield client
 
     @contextmanager

@@ -11,7 +11,7 @@ from msgspec import Meta, field
 from cps_edge.alerts.settings import AlertSettings
 from cps_edge.errors import UserError
 from cps_edge.mqtt.settings import BrokerSettings
-from cps_edge.mqtt.topics import PREFIX, check_filter, check_name
+from cps_edge.mqtt.topics import MAX_FILTERS, PREFIX, check_filter, check_name
 from cps_edge.records.settings import InputSettings
 from cps_edge.scoring.mutes import Mute
 
@@ -23,7 +23,7 @@ class Config(BrokerSettings, frozen=True, kw_only=True):
     version: Annotated[int, Meta(ge=1)] = VERSION
     id: str = field(default_factory=socket.gethostname)
     model: str = "model.onnx"
-    topics: Annotated[tuple[str, ...], Meta(max_length=256)] = ()
+    topics: Annotated[tuple[str, ...], Meta(max_length=MAX_FILTERS)] = ()
     prefix: str = PREFIX
     verdicts: Literal["all", "attacks"] = "all"
     status_seconds: Annotated[float, Meta(ge=0.1)] = 5

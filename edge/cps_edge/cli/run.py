@@ -1,5 +1,6 @@
 """`cps-edge run`: score a broker's messages until told to stop."""
 
+import os
 from argparse import ArgumentParser, Namespace
 
 from cps_edge.cli.broker_options import add_listening_options, config_from
@@ -14,6 +15,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    # numpy would start a spinning thread for each core, and the gateway never gives them work.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with Supervisor() as supervisor:
         # Loading onnxruntime is most of the start, and a signal that comes meanwhile must find its handler.
         from cps_edge.service.gateway import Gateway

@@ -139,6 +139,8 @@ class Link:
 
     def close(self) -> None:
         """Say goodbye, so that the broker discards the last will."""
+        with suppress(LinkFailed):
+            self.send()
         self._client.on_disconnect = None
         self._client.disconnect()
         self._client.loop_write()

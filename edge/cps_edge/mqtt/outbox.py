@@ -8,6 +8,7 @@ from msgspec import Struct
 MAX_OUTPUTS = 2_000
 MAX_BYTES = 4_000_000
 _PACKET_OVERHEAD = 10
+_NEVER_TOO_LARGE = 1024
 _MOST_ATTEMPTS = 6
 
 
@@ -18,6 +19,10 @@ class Output(Struct, gc=False):
     retain: bool = False
     number: int = 0
     attempts: int = 0
+
+
+def _packet_size(output: Output) -> int:
+    return len(output.topic.encode()) + len(output.payload) + _PACKET_OVERHEAD
 
 
 class Outbox:
@@ -57,9 +62,7 @@ class Outbox:
 
     def fits(self, output: Output) -> bool:
         """paho ignores the broker's Maximum Packet Size, and the broker would hang up at each attempt."""
-        if self._largest is None:
-            return True
-        return len(output.topic.encode()) + len(output.payload) + _PACKET_OVERHEAD <= self._largest
+        return self._largest is None or _packet_size(output) <= self._largest
 
     def release(self, publish: Callable[[Output], int], acknowledge: Callable[[int], None]) -> None:
         due, self._unconfirmable = self._unconfirmable, []
@@ -91,9 +94,10 @@ class Outbox:
         self._in_flight.clear()
         self._waiting.extendleft(reversed(unconfirmed))
         self._bytes += sum(len(each.payload) for each in unconfirmed)
-        if unconfirmed:
-            # An MQTT 3.1.1 broker has no way to refuse a packet for its size but to hang up.
-            max(unconfirmed, key=lambda each: len(each.topic) + len(each.payload)).attempts += 1
+        # An MQTT 3.1.1 broker has no way to refuse a packet for its size but to hang up.
+        largest = max(unconfirmed, key=_packet_size, default=None)
+        if largest and _packet_size(largest) > _NEVER_TOO_LARGE:
+            largest.attempts += 1
 
     def _sendable(self, output: Output) -> bool:
         if not self.fits(output):

@@ -19,6 +19,10 @@ from cps_edge.records.record import Message
 
 log = logging.getLogger(__name__)
 
+_COUNTS = (
+    *("connections", "ignored", "redelivered"),
+    *("sessions_lost", "dropped_by_broker", "dropped_by_gateway", "outputs_refused"),
+)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 _STEADY_SECONDS = 30
 _READ_AHEAD = 256
@@ -34,14 +38,7 @@ class Session:
         on_refusal: Callable[[Output, str], None],
     ) -> None:
         """`readers` are told at once of messages on the gateway's own topics."""
-        self.counters = Counter(
-            connections=0,
-            sessions_lost=0,
-            ignored=0,
-            redelivered=0,
-            dropped_by_broker=0,
-            dropped_by_gateway=0,
-        )
+        self.counters = Counter(dict.fromkeys(_COUNTS, 0))
         self.inbox = Inbox(self.counters)
         self.outbox = Outbox(on_refusal)
         self.link: Link | None = None
@@ -69,6 +66,12 @@ class Session:
     def acknowledge_popped(self) -> None:
         self.outbox.acknowledge_later(self.inbox.popped_ids())
 
+    def unsubscribe_stale(self, earlier: Sequence[str]) -> None:
+        """A session keeps an earlier run's filters, and under MQTT 5 each would bring another copy."""
+        current = [*self._inputs.filters, *(each.filter for each in self._own)]
+        if self.link and (stale := [each for each in without_overlap(earlier) if each not in current]):
+            self.link.unsubscribe(stale)
+
     def exchange(self, timeout: float, wakers: Sequence[socket.socket]) -> None:
         """Write what is due and read what has come. It waits up to `timeout` if there is nothing to score."""
         try:
@@ -82,7 +85,10 @@ class Session:
             self._lose(failure)
 
     def close(self) -> None:
-        if self.link:
+        """If outputs are left, the last status may be among them, and the last will has to stand in."""
+        if self.link and self.outbox:
+            self.link.abandon()
+        elif self.link:
             self.link.close()
         self.link = None
         self.inbox.disconnected()
@@ -104,8 +110,8 @@ class Session:
         if not link.session_present:
             self.inbox.forget()
             self.counters["sessions_lost"] += self.held_filters is not None
-        elif stale := [each for each in self.held_filters or () if each not in filters]:
-            link.unsubscribe(stale)
+        elif self.held_filters:
+            self.unsubscribe_stale(self.held_filters)
         self.held_filters = filters
         # MQTT 3.1.1 sends our own topics through a filter that covers them, and a second would skip an id.
         own = [

@@ -12,6 +12,7 @@ from cps_edge.records.paths import topic_pattern
 
 PREFIX = "cps"
 BENCH_PREFIX = "cps-bench"
+MAX_FILTERS = 256
 
 _FILTER = re.compile(r"(([^/+#]*|\+)/)*([^/+#]*|\+|#)")
 _OUTPUT = "[^/]+/(verdicts/.*|births/.*|alerts|errors|status|incidents)"

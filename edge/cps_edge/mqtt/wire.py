@@ -48,7 +48,8 @@ class Wire:
         self._max_packet = max_payload + _LONGEST_HEAD
         # Stands in for each payload that is skipped, so that the decoders reject it for its size.
         self._oversize = bytes(max_payload + 1)
-        self._received = b""
+        self._received = bytearray()
+        self._awaited = 0
         self._to_skip = 0
         self._owes_tcp_ack = False
         self._for_paho = io.BytesIO()
@@ -68,8 +69,10 @@ class Wire:
         self._owes_tcp_ack = True
         skipped = min(self._to_skip, len(chunk))
         self._to_skip -= skipped
-        others = self._split(self._received + chunk[skipped:])
-        self._for_paho, self.unread = io.BytesIO(others), len(others)
+        self._received += chunk[skipped:]
+        if len(self._received) >= self._awaited:
+            others = self._split(bytes(self._received))
+            self._for_paho, self.unread = io.BytesIO(others), len(others)
 
     def flush(self) -> None:
         if self._owes_tcp_ack and not self.unsent and sys.platform == "linux":
@@ -85,20 +88,23 @@ class Wire:
 
     def _split(self, data: bytes) -> bytes:
         others, start, now = [], 0, time.time()
+        self._awaited = 0
         while start < len(data):
             try:
                 length, body = _read_length(data, start + 1)
             except IndexError:
                 break
-            end, oversize = body + length, length > self._max_packet
-            if len(data) < (body + _LONGEST_HEAD if oversize else end):
+            end = body + length
+            needed = body + _LONGEST_HEAD if length > self._max_packet else end
+            if len(data) < needed:
+                self._awaited = needed - start
                 break
             if data[start] >> 4 == _PUBLISH:
                 self._deliver(self._decode(data, data[start], body, end, now))
             else:
                 others.append(data[start:end])
             start = end
-        self._received = data[start:]
+        del self._received[:start]
         self._to_skip += max(0, start - len(data))
         return b"".join(others)
 

@@ -16,7 +16,6 @@ BATCH = 256
 
 class Feed:
     def __init__(self, session: Session, pipeline: Pipeline, state: StateFolder) -> None:
-        self.messages = 0
         self._session, self._pipeline, self._state = session, pipeline, state
         self._latest_qos = 0
 
@@ -46,7 +45,7 @@ class Feed:
             delivery = inbox.pop()
             if not delivery.wanted:
                 continue
-            self.messages += 1
+            self._pipeline.counts["messages"] += 1
             self._latest_qos = 1 if delivery.packet_id else 0
             if delivery.duplicate and self._session.counters["connections"] == 1:
                 self._pipeline.judge(items, levels)

@@ -2,10 +2,8 @@
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -19,9 +17,10 @@ from cps_edge.mqtt.session import Session
 from cps_edge.mqtt.topics import Inputs, Outputs, client_id
 from cps_edge.records.record import Message
 from cps_edge.service.feed import Feed
+from cps_edge.service.losses import Losses
 from cps_edge.service.pipeline import Pipeline
 from cps_edge.service.state import LastRun, StateFolder
-from cps_edge.service.status import CRASH_NOTE, Status
+from cps_edge.service.status import Status, parse_status
 from cps_edge.service.supervisor import Supervisor
 
 log = logging.getLogger(__name__)
@@ -30,17 +29,6 @@ TICK_SECONDS = 0.5
 _QUIET_SECONDS = 15
 _STOP_SECONDS = 3
 _RELOADABLE = ("model", "mute", "alerts", "verdicts")
-_LOSSES = {
-    "dropped_by_broker": (
-        "messages-dropped",
-        "the broker dropped {} messages from the gateway's full queue; raise its max_queued_messages",
-    ),
-    "dropped_by_gateway": ("messages-dropped", "the gateway fell behind and dropped {} QoS 0 messages"),
-    "sessions_lost": (
-        "session-lost",
-        "the broker lost the gateway's session, and whatever was sent meanwhile; turn on its persistence",
-    ),
-}
 
 
 class Gateway:
@@ -49,12 +37,12 @@ class Gateway:
         self._config = config = read_config()
         self._state = StateFolder(config)
         self._topics = Outputs(config.prefix, config.id)
-        self._status = Status(self._topics.status, config.id, self._state.last_run.running)
+        self._status = Status(config, self._state)
         self._session = self._new_session()
         self._pipeline = Pipeline(config, Model.load(Path(config.model)), self._session.outbox.put)
         self._feed = Feed(self._session, self._pipeline, self._state)
-        self._counts = Counter(reloads=0, reloads_failed=0, outputs_refused=0)
-        self._losses_told: Counter[str] = Counter()
+        self._losses = Losses(self._session.counters)
+        self._heard_itself = False
         self._greeted = 0
         self._first_status: Output | None = None
         self._next_tick = self._next_status = 0.0
@@ -130,21 +118,16 @@ class Gateway:
             self._publish_for_decoder()
         if now >= self._quiet_at:
             self._quiet_at = float("inf")
-            if not self._feed.messages:
+            if not self._pipeline.counts["messages"]:
                 log.warning(
                     "Nothing has arrived yet. Check --topic, and that the broker's ACL lets us read: "
                     "mosquitto accepts a forbidden subscription and then delivers nothing."
                 )
 
     def _tell_losses(self) -> None:
-        for counter, (label, detail) in _LOSSES.items():
-            if new := self._session.counters[counter] - self._losses_told[counter]:
-                self._losses_told[counter] += new
-                self._trouble(label, detail.format(new))
-                self._next_status = 0
-
-    def _trouble(self, label: str, detail: str) -> None:
-        self._pipeline.alert(self._pipeline.watch.trouble(label, detail))
+        for label, detail in self._losses.untold():
+            self._pipeline.trouble(label, detail)
+            self._next_status = 0
 
     def _publish_for_decoder(self, final: bool = False) -> None:
         for each in self._pipeline.intake.outgoing(self._topics.births, time.time(), final):
@@ -154,25 +137,9 @@ class Gateway:
         self._next_status = time.monotonic() + self._config.status_seconds
         if not self._session.online:
             return None
-        status = self._status.report(state, self._summary() | self._pipeline.watch.status())
-        if not self._session.outbox.fits(status):
-            status = self._status.report(state, self._summary())
+        status = self._status.report(state, self._session, self._pipeline)
         self._session.outbox.put(status)
         return status
-
-    def _summary(self) -> dict[str, Any]:
-        session, pipeline = self._session, self._pipeline
-        notes = [CRASH_NOTE if self._state.last_run.running else None, self._state.problem]
-        counters = {**pipeline.counters(), **session.counters, **self._counts}
-        return {
-            "model": pipeline.scorer.model.id,
-            "protocol": session.link and session.link.protocol,
-            "topics": self._config.filters,
-            "mutes": pipeline.mutes,
-            "notes": [note for note in notes if note],
-            "counters": {"messages": self._feed.messages, **counters},
-            "waiting": {"inbox": len(session.inbox), "outbox": len(session.outbox)},
-        }
 
     def _reload(self) -> None:
         try:
@@ -180,11 +147,11 @@ class Gateway:
             config = replace(self._config, **{key: getattr(wanted, key) for key in _RELOADABLE})
             self._pipeline.reload(config, Model.load(Path(config.model)))
         except UserError as error:
-            self._counts["reloads_failed"] += 1
-            log.error("Reload failed, and nothing has changed: %s", error)
-            self._trouble("reload-failed", f"the gateway keeps its model and settings: {error}")
+            self._pipeline.counts["reloads_failed"] += 1
+            log.error("Reload failed: %s", error)
+            self._pipeline.trouble("reload-failed", f"The gateway keeps its model and settings: {error}")
         else:
-            self._counts["reloads"] += 1
+            self._pipeline.counts["reloads"] += 1
             log.info("Reloaded: model %s, %d mutes.", self._pipeline.scorer.model.id, len(config.mute))
             if wanted != config:
                 log.warning("Changes to keys other than %s wait for a restart.", ", ".join(_RELOADABLE))
@@ -202,7 +169,7 @@ class Gateway:
         self._work_while(lambda: bool(session.outbox))
         session.close()
         self._save_run(running=False)
-        log.info("Stopped after %d verdicts.", self._pipeline.counters()["verdicts"])
+        log.info("Stopped after %d verdicts.", self._pipeline.counts["verdicts"])
 
     def _work_while(self, unfinished: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _STOP_SECONDS
@@ -215,11 +182,19 @@ class Gateway:
             self._state.save_run(LastRun(running=running, filters=list(self._session.held_filters or ())))
 
     def _on_status(self, message: Message) -> None:
-        if self._status.is_from_twin(message.payload):
-            detail = (
-                f"another gateway uses the id {self._config.id}, and each throws the other off the broker"
-            )
-            self._trouble("duplicate-id", f"{detail}; give each its own --id")
+        """An earlier run's status comes before our own first one. Any other is a second gateway's."""
+        heard = parse_status(message.payload)
+        if heard is None:
+            return
+        if heard.instance == self._status.instance:
+            self._heard_itself = True
+        elif self._heard_itself:
+            detail = f"Another gateway uses the id {self._config.id}, and they throw each other off."
+            self._pipeline.trouble("duplicate-id", f"{detail} Give each its own --id.")
+        elif message.retained and self._state.last_run.filters is None:
+            # The disk kept nothing, as in a container, but the broker knows of the run too.
+            self._status.after_crash = not heard.stopped_cleanly
+            self._session.unsubscribe_stale(heard.topics)
 
     def _on_incidents(self, message: Message) -> None:
         if message.retained:
@@ -233,5 +208,5 @@ class Gateway:
         refusal = publish_refused(self._config.address, output.topic, reason)
         if output is self._first_status and not self._supervisor.is_systemd:
             raise UserError(str(refusal))
-        self._counts["outputs_refused"] += 1
-        self._trouble("publish-refused", str(refusal))
+        self._session.counters["outputs_refused"] += 1
+        self._pipeline.trouble("publish-refused", str(refusal))

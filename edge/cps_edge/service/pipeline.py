@@ -22,6 +22,7 @@ from cps_edge.service.rations import ErrorReports, Ration
 
 log = logging.getLogger(__name__)
 
+_COUNTS = ("messages", "verdicts", "attacks", "muted", "rejected", "alerts", "reloads", "reloads_failed")
 _encode = msgspec.json.Encoder().encode
 
 
@@ -34,7 +35,7 @@ class Pipeline:
         self.watch = Watch(model.manifest, config.alerts, name=config.id, topics=config.filters)
         self._topics = Outputs(config.prefix, config.id)
         self._publish = publish
-        self._counts = Counter(verdicts=0, attacks=0, muted=0, rejected=0, alerts=0)
+        self.counts = Counter(dict.fromkeys(_COUNTS, 0))
         self._errors = ErrorReports()
         self._logged_errors = Ration(5, 1 / 60)
         self._logged_attacks, self._logged_health = Ration(20, 1 / 10), Ration(20, 1 / 10)
@@ -51,7 +52,7 @@ class Pipeline:
         return [mute for mute in self.config.mute if mute.in_force(time.time())]
 
     def counters(self) -> dict[str, int]:
-        return {**self._counts, **self.intake.counters(), **self.scorer.counters()}
+        return {**self.counts, **self.intake.counters(), **self.scorer.counters()}
 
     def judge(self, items: Sequence[Record | Rejection], levels: Sequence[int]) -> None:
         """Publish what each item comes to, a verdict at the QoS that `levels` gives for it."""
@@ -72,7 +73,7 @@ class Pipeline:
                 self._reject_for_bug(records[0], error)
 
     def reject(self, rejections: Sequence[Rejection]) -> None:
-        self._counts["rejected"] += len(rejections)
+        self.counts["rejected"] += len(rejections)
         if self._logged_errors.take():
             log.warning("Rejected input from %r: %s", rejections[0].source, _printable(rejections[0].error))
         self._send(self._topics.errors, self._errors.add(rejections))
@@ -81,10 +82,14 @@ class Pipeline:
     def report_withheld_errors(self) -> None:
         self._send(self._topics.errors, self._errors.summary())
 
+    def trouble(self, label: str, detail: str) -> None:
+        """Raise an alert about the gateway itself."""
+        self.alert(self.watch.trouble(label, detail))
+
     def alert(self, alerts: Sequence[Alert]) -> None:
         if not alerts:
             return
-        self._counts["alerts"] += len(alerts)
+        self.counts["alerts"] += len(alerts)
         # An incident is on the retained list from before it opens until after it closes, whenever we die.
         opened = {alert.incident: alert for alert in alerts if alert.state == "open"}
         self._send(self._topics.alerts, [_encode(each) for each in alerts if each.incident not in opened])
@@ -104,12 +109,12 @@ class Pipeline:
                 rejections.append(outcome)
                 continue
             if outcome.attack:
-                self._counts["attacks"] += 1
+                self.counts["attacks"] += 1
             if outcome.muted:
-                self._counts["muted"] += 1
+                self.counts["muted"] += 1
             if everything or outcome.attack:
                 self._publish(Output(self._topics.verdicts(outcome.source), _encode(outcome), qos))
-        self._counts["verdicts"] += len(scored.verdicts)
+        self.counts["verdicts"] += len(scored.verdicts)
         self.alert(alerts)
         if rejections:
             self.reject(rejections)

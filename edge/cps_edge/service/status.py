@@ -1,40 +1,84 @@
-"""The retained status: what the gateway says about itself."""
+"""The retained status: what the gateway says about itself, and what others have said on its topic."""
 
 import os
 import time
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
+from msgspec import Meta, Struct
 
 from cps_edge import __version__
+from cps_edge.config import Config
+from cps_edge.errors import UserError
 from cps_edge.mqtt.outbox import Output
+from cps_edge.mqtt.session import Session
+from cps_edge.mqtt.topics import MAX_FILTERS, Outputs, check_filter
 from cps_edge.records.clock import format_time
+from cps_edge.service.pipeline import Pipeline
+from cps_edge.service.state import StateFolder
 
-CRASH_NOTE = "the previous run ended without a clean stop, so its held values and context are lost"
+_CRASH_NOTE = "the previous run ended without a clean stop, so its held values and context are lost"
+
+
+class Heard(Struct):
+    """What matters in a status that comes from the broker."""
+
+    instance: str
+    state: str
+    topics: Annotated[list[str], Meta(max_length=MAX_FILTERS)]
+    reason: str | None = None
+
+    def __post_init__(self) -> None:
+        for each in self.topics:
+            check_filter(each)
+
+    @property
+    def stopped_cleanly(self) -> bool:
+        return self.state == "offline" and not self.reason
+
+
+def parse_status(payload: bytes) -> Heard | None:
+    try:
+        return msgspec.json.decode(payload, type=Heard)
+    except (msgspec.DecodeError, UnicodeError, RecursionError, UserError):
+        return None
 
 
 class Status:
-    def __init__(self, topic: str, name: str, after_crash: bool) -> None:
-        self._topic = topic
-        self._started = time.monotonic()
-        self._instance = os.urandom(8).hex()
-        self._own_came_back = False
-        self._about = {"id": name, "instance": self._instance, "version": __version__}
-        self._history = {"started": format_time(time.time()), "after_crash": after_crash}
+    def __init__(self, config: Config, folder: StateFolder) -> None:
+        self.instance = os.urandom(8).hex()
+        self.after_crash = folder.last_run.running
+        self._folder = folder
+        self._topic = Outputs(config.prefix, config.id).status
+        self._started, self._started_at = time.monotonic(), format_time(time.time())
+        self._about = {
+            "id": config.id,
+            "instance": self.instance,
+            "version": __version__,
+            "topics": config.filters,
+        }
 
     def will(self) -> Output:
         return self._output({"state": "offline", **self._about, "reason": "the connection was lost"})
 
-    def report(self, state: str, details: dict[str, Any]) -> Output:
-        clock = {"time": format_time(time.time()), "uptime": round(time.monotonic() - self._started, 1)}
-        return self._output({"state": state, **self._about, **clock, **self._history, **details})
-
-    def is_from_twin(self, payload: bytes) -> bool:
-        """For each message on the status topic. An earlier run's all come before our own first one."""
-        if self._instance.encode() in payload:
-            self._own_came_back = True
-            return False
-        return self._own_came_back and bool(payload)
+    def report(self, state: str, session: Session, pipeline: Pipeline) -> Output:
+        notes = [_CRASH_NOTE if self.after_crash else None, self._folder.problem]
+        summary = {
+            "state": state,
+            **self._about,
+            "model": pipeline.scorer.model.id,
+            "protocol": session.link and session.link.protocol,
+            "time": format_time(time.time()),
+            "started": self._started_at,
+            "uptime": round(time.monotonic() - self._started, 1),
+            "after_crash": self.after_crash,
+            "notes": [note for note in notes if note],
+            "counters": {**pipeline.counters(), **session.counters},
+            "waiting": {"inbox": len(session.inbox), "outbox": len(session.outbox)},
+            "mutes": pipeline.mutes,
+        }
+        whole = self._output(summary | pipeline.watch.status())
+        return whole if session.outbox.fits(whole) else self._output(summary)
 
     def _output(self, content: dict[str, Any]) -> Output:
         return Output(self._topic, msgspec.json.encode(content), retain=True)
