@@ -15,6 +15,7 @@ from cps_edge.alerts import evidence, ledger, sources
 from cps_edge.alerts.settings import AlertSettings
 from cps_edge.alerts.watch import MAX_SOURCE_PROBLEMS, TROUBLE_SECONDS, Watch
 from cps_edge.model.manifest import Class, Field, Manifest, Provenance
+from cps_edge.records.clock import parse_time
 from cps_edge.records.record import Record, Rejection
 from cps_edge.records.recording import read_recording
 from cps_edge.scoring.mutes import Mute
@@ -273,8 +274,8 @@ def test_drift_does_not_depend_on_batches():
 
 def test_a_lasting_steady_shift_is_described_once_and_in_later_updates():
     rig = Rig()
-    assert not any(each.detail for each in rig.send(records=60, label="unknown") + rig.wait())
-    rig.send(records=60, label="unknown")
+    assert not any(each.detail for each in rig.send(records=120, label="unknown") + rig.wait())
+    rig.send(records=120, label="unknown")
     (update,) = rig.wait(3)
     assert update.state == "update"
     assert update.detail.startswith("A lasting steady shift in level.")
@@ -290,20 +291,28 @@ def test_other_lasting_incidents_are_not_called_shifts(levels):
     assert rig.wait(3) == []
 
 
+def kept_times(folder, alert):
+    with (folder / alert.evidence).open("rb") as file:
+        return [row["timestamp"] for _, row in read_recording(file)]
+
+
 def test_evidence_is_a_recording_of_the_source_around_the_incident(tmp_path):
     rig = Rig(evidence=str(tmp_path / "kept"))
     rig.send(records=300)
     rig.send("pump", records=50)
-    (opened,) = rig.send(records=5, label="MPCI")
-    (closed,) = rig.send(records=40)
-    rig.send(records=40)
+    (opened,) = rig.send(records=8, label="MPCI")
+    (closed,) = rig.send(records=200)
     assert closed.evidence == opened.evidence
-    with (tmp_path / "kept" / opened.evidence).open("rb") as file:
-        rows = [row for _, row in read_recording(file)]
-    assert [row["timestamp"] for row in rows] == [
-        *range(300 - evidence.LEAD_IN_RECORDS, 300),
-        *range(350, 395),
-    ]
+    lead_in = range(303 - evidence.LEAD_IN_RECORDS, 300)
+    assert kept_times(tmp_path / "kept", opened) == [*lead_in, *range(350, int(parse_time(closed.time)) + 1)]
+
+
+def test_evidence_leaves_out_the_incident_before(tmp_path):
+    rig = Rig(evidence=str(tmp_path))
+    rig.send(records=8, label="MPCI")
+    rig.send(records=50)
+    (second,) = rig.send(records=8, label="unknown")
+    assert 8 < kept_times(tmp_path, second)[0] < 58
 
 
 def test_evidence_stays_within_its_size_across_restarts_and_spares_other_files(tmp_path):

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from cps_train.cli.main import main
+from cps_train.demo.files import write_history
 from cps_train.demo.scenario import TRAINED_ATTACKS, UNTRAINED_ATTACK, Scenario
 
 
@@ -52,6 +53,12 @@ def test_the_files_follow_each_other_and_training_lacks_one_attack(tmp_path):
     )
     assert attacks[0]["timestamp"] - normal[-1]["timestamp"] == pytest.approx(10, abs=1)
     assert "state" not in attacks[0]
+
+
+def test_the_example_history_is_the_simulators(tmp_path, pytestconfig):
+    write_history(tmp_path / "again.csv", Scenario().attacked(TRAINED_ATTACKS * 4, hours_between=0.45))
+    shipped = pd.read_csv(pytestconfig.rootpath / "examples/pipeline.csv")
+    pd.testing.assert_frame_equal(shipped, pd.read_csv(tmp_path / "again.csv"), rtol=1e-3)
 
 
 def test_it_replaces_its_own_files_and_nobody_elses(tmp_path, capsys):

@@ -84,8 +84,7 @@ def test_it_opens_with_what_is_caught_what_is_missed_and_false_alerts(page):
     assert "70.0% of attack records were flagged" in caught
     assert "9 times in 10: DoS." in caught
     assert "Most often missed: replay (60.0%)" in missed
-    assert "1.5 a day" in false
-    assert "up to 4.4 a day" in false  # Tables give 8.77 as the limit for a count of 3.
+    assert "1.5 a day, and possibly up to 4.4" in false  # Tables give 8.77 as the limit for a count of 3.
 
 
 def test_without_a_clock_it_promises_no_daily_rate(page):

@@ -85,5 +85,5 @@ def _field_drift(field: Field, values: Floats, flagged: float) -> FieldDrift:
     drift = FieldDrift(outside=round(share_outside(field, values), 3), flagged=round(flagged, 3))
     if field.vocabulary is None and field.spread and field.typical is not None:
         median = float(np.sort(values)[len(values) // 2])
-        drift.shift = round((median - field.typical) / field.spread, 2)
+        drift.shift = round((median - field.typical) / field.spread, 2) or 0.0  # Not -0.0.
     return drift

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
+from itertools import islice, takewhile
 from pathlib import Path
 
 from cps_edge.alerts.alert import Alert
@@ -20,6 +21,7 @@ class Evidence:
     def __init__(self, folder: Path, megabytes: float) -> None:
         self._folder, self._capacity = folder, megabytes * 1e6
         self._remembered: deque[tuple[str, bytes]] = deque()
+        """Recent lines by source. An empty one ends an incident, which must not be in the next one's file."""
         self._remembered_bytes = 0
         self._writing: dict[str, str] = {}
         """The source of each file whose incident is open."""
@@ -29,26 +31,26 @@ class Evidence:
         self._surveyed = False
 
     def keep(self, records: Sequence[Record], alerts: Sequence[Alert]) -> None:
-        """Take a batch and the alerts that it raised, and name each new file in its alert.
+        """Take records and the alerts that the last of them raised, and name each new file in its alert.
 
         After an OSError the open files are left as they are, and the next incident tries the disk again.
         """
         lines = [(record.source, record_line(record)) for record in records]
+        self._remember(lines)
         try:
+            if self._writing:
+                self._write(lines)
             for alert in alerts:
                 if alert.state == "open" and not alert.health and len(self._writing) < _MAX_WRITING:
                     alert.evidence = self._begin(alert)
-            if self._writing:
-                self._write(lines)
         except OSError:
             self._writing.clear()
             self._surveyed = False
             raise
-        finally:
-            self._remember(lines)
         for alert in alerts:
-            if alert.state == "close":
+            if alert.state == "close" and not alert.health:
                 self._writing.pop(_name(alert), None)
+                self._remembered.append((alert.source, b""))
 
     def _begin(self, alert: Alert) -> str:
         if not self._surveyed:
@@ -56,8 +58,8 @@ class Evidence:
         name = _name(alert)
         self._remove(name)
         self._sizes[name], self._writing[name] = 0, alert.source
-        lead_in = [line for source, line in self._remembered if source == alert.source]
-        self._append(name, lead_in[-LEAD_IN_RECORDS:])
+        latest = (line for source, line in reversed(self._remembered) if source == alert.source)
+        self._append(name, list(islice(takewhile(bool, latest), LEAD_IN_RECORDS))[::-1])
         return name
 
     def _survey(self) -> None:

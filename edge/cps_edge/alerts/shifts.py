@@ -11,9 +11,9 @@ from cps_edge.arrays import Floats
 from cps_edge.model.manifest import Manifest
 from cps_edge.records.record import Record
 
-LASTING_RECORDS = 100
+LASTING_RECORDS = 200
 _MAX_SOURCES = 64
-_BLAMED_SHARE = 0.5
+_BLAMED_SHARE = 0.8
 _STEADY_SPREADS = 2
 
 
@@ -68,5 +68,5 @@ class Shifts:
 def _description(names: list[str]) -> str:
     return (
         f"A lasting steady shift in {', '.join(names)}. A recalibration or a change of duty looks like this, "
-        "and so does a constant forgery. If the plant did change, mute the field or update the model."
+        "and so does a constant forgery. Only if the plant did change, mute it or update the model."
     )

@@ -42,9 +42,10 @@ class Watch:
         self._adopt(manifest)
 
     def scored(self, scored: Scored) -> list[Alert]:
-        alerts = self._incidents.observe_all(scored)
-        if alerts or self._evidence:
-            alerts = self._issue(alerts, scored.records)
+        if self._evidence:
+            alerts = self._observe_singly(scored)
+        elif alerts := self._incidents.observe_all(scored):
+            alerts = self._issue(alerts)
         # A numpy call costs more than a whole record may, so small batches wait to be digested together.
         self._undigested.append(scored)
         self._undigested_records += len(scored.records) or 1
@@ -100,7 +101,7 @@ class Watch:
 
     def recover(self, payload: bytes) -> list[Alert]:
         left_open, unlisted = self._ledger.left_open(payload)
-        detail = "The gateway restarted. If the cause lasts, a new incident opens."
+        detail = "The gateway restarted without a clean stop."
         alerts = [replace(each, state="close", time=wall_time(), detail=detail) for each in left_open]
         if unlisted:
             detail = f"{unlisted:,} more incidents were open before the restart. Take them all as closed."
@@ -122,6 +123,18 @@ class Watch:
         self._incidents, self._shifts = Incidents(manifest), Shifts(manifest)
         self._recent = Recent(manifest.watched, DRIFT_RECORDS)
         self._drift = None
+
+    def _observe_singly(self, scored: Scored) -> list[Alert]:
+        """So that a file of evidence begins and ends at the same records, however they were batched."""
+        alerts, issued = [], 0
+        for row, record in enumerate(scored.records):
+            one = Scored(
+                [], [record], [scored.verdicts[row]], scored.features[row, None], [scored.fields[row]]
+            )
+            if raised := self._incidents.observe_all(one):
+                alerts += self._issue(raised, scored.records[issued : row + 1])
+                issued = row + 1
+        return alerts + self._issue([], scored.records[issued:])
 
     def _digest(self) -> None:
         if batches := self._undigested:

@@ -49,7 +49,9 @@ def _picture(size: tuple[float, float]) -> Callable[[Callable[Concatenate[Axes, 
                 warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text.
                 figure = Figure(figsize=size, layout="constrained")
                 draw(figure.add_subplot(), *args, **kwargs)
-                figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator")))
+                figure.savefig(
+                    svg, format="svg", bbox_inches="tight", metadata=dict.fromkeys(("Date", "Creator"))
+                )
             return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
         return render
@@ -66,7 +68,9 @@ def timeline(axes: Axes, incidents: IncidentFigures) -> None:
         ("Attacks missed", _RED, [each for each in attacks if each.delay is None]),
         ("Attacks found", _GREEN, [each for each in attacks if each.delay is not None]),
     ]
-    lanes = lanes if attacks else lanes[:1]
+    if not attacks:
+        lanes = lanes[:1]
+        axes.set_box_aspect(0.035)
     slot = max(incidents.end - incidents.start, 1) / _TIME_SLOTS
     origin, days = incidents.start / DAY, slot / DAY  # matplotlib counts days from 1970.
     for lane, (_, colour, spans) in enumerate(lanes):
@@ -91,7 +95,8 @@ def timeline(axes: Axes, incidents: IncidentFigures) -> None:
 def tradeoff(axes: Axes, evaluation: Evaluation) -> None:
     confusion = np.array(evaluation.figures.confusion)
     chosen = evaluation.figures.false_alarms or 0, confusion[1:, 1:].sum() / confusion[1:].sum()
-    axes.plot(*zip(*evaluation.tradeoff, strict=True), clip_on=False, label="other thresholds")
+    points = sorted([chosen, *(point for point in evaluation.tradeoff if point[1])])
+    axes.plot(*zip(*points, strict=True), clip_on=False, label="other thresholds")
     axes.plot(*chosen, "o", clip_on=False, label="this model")
     axes.set_xscale("symlog", linthresh=0.001, linscale=0.5)
     axes.set_xticks([0, 0.001, 0.01, 0.1, 1], ["0", "0.1%", "1%", "10%", "100%"])

@@ -109,11 +109,20 @@ def _false_alerts(evaluation: Evaluation) -> Answer:
     # The upper end of the exact 95% interval for a Poisson count.
     most = float(gammaincinv(incidents.false_alerts + 1, 0.975)) / incidents.days
     sentences = [
-        f"There were {incidents.false_alerts:,} in {duration(incidents.days * DAY)} of data, "
-        f"so the true rate could be up to {number(float(f'{most:.2g}'))} a day.",
+        f"The scored rows gave {incidents.false_alerts:,} in {duration(incidents.days * DAY)}. "
+        "More data would narrow the estimate.",
         f"{percent(share)} of normal records were flagged.",
     ]
-    return Answer(question, number(float(f"{incidents.false_alerts_per_day:.2g}")), "a day", sentences)
+    return Answer(
+        question,
+        _roughly(incidents.false_alerts_per_day),
+        f"a day, and possibly up to {_roughly(most)}",
+        sentences,
+    )
+
+
+def _roughly(value: float) -> str:
+    return number(float(f"{value:.2g}"))
 
 
 def _tested(evaluation: Evaluation) -> list[ClassFigures]:
