@@ -24,6 +24,7 @@ OTHER_SOURCES = "(other sources)"
 
 _SETTLING_WINDOWS = 2
 _FLAGS_BESIDE = 3
+_FAR_BEYOND_NORMAL = 0.99
 _PATIENCE_WITHOUT_A_CLOCK = 600.0
 
 
@@ -165,7 +166,8 @@ class Incidents:
             beside = any(each.latest.label == flag.label for each in source.open)
             certain = flag.confidence >= self._rule.certain
             if flag.label == UNKNOWN:
-                certain = certain and self._rule.lone_unknown and len(new) == len(flag.fields)
+                far = flag.confidence >= _FAR_BEYOND_NORMAL and len(new) == len(flag.fields)
+                certain = far and self._rule.lone_unknown
             if certain or len(source.pending) >= max(self._rule.flags, _FLAGS_BESIDE * beside):
                 labels = Counter(each.label for _, each, _ in reversed(source.pending))
                 alerts += self._open(name, source, flag.label if certain else labels.most_common(1)[0][0])

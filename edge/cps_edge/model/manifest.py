@@ -107,10 +107,10 @@ class AlertRule(Part, frozen=True):
     window: Count = 5
     quiet: Count = 30
     """So many records without a flag close the incident."""
-    certain: float = 0.99
-    """One record opens an incident by itself at this confidence."""
+    certain: float = 0.95
+    """One record of a trained class opens an incident by itself at this confidence."""
     lone_unknown: bool = True
-    """That holds for `unknown` too."""
+    """So does one `unknown` record that is far beyond normal."""
 
 
 class SelfTest(Part, frozen=True):

@@ -107,10 +107,13 @@ class Scorer:
                 verdict.family, verdict.location = found.family, found.location
                 if found is self._classes[-1] and decisions.closest[row]:
                     verdict.closest = self._classes[decisions.closest[row]].name
-                verdict.reasons = tuple(
-                    self._reason(field, record, features.item(row, field))
-                    for field in judgement.fields[row][:FEW]
-                )
+                reasons = [
+                    self._reason(i, record, features.item(row, i)) for i in judgement.fields[row][:FEW]
+                ]
+                # A value out of range breaks every relation that uses it, which is no news of the other fields.
+                if found is self._classes[-1] and reasons[0].is_outside():
+                    reasons = [reason for reason in reasons if reason.is_outside()]
+                verdict.reasons = tuple(reasons)
             verdicts.append(verdict)
         return verdicts
 

@@ -9,6 +9,12 @@ class Reason(Struct, gc=False):
     normal: tuple[float | str, ...]
     """The lowest and highest value of normal history, or a text field's usual words."""
 
+    def is_outside(self) -> bool:
+        match self.value, self.normal:
+            case float(value), (float(low), float(high)):
+                return not low <= value <= high
+        return self.value not in self.normal
+
 
 class Verdict(Struct, omit_defaults=True, gc=False, kw_only=True):
     key: str

@@ -10,7 +10,7 @@ from cps_train.evaluation.assess import judge_rows
 
 # In order of preference: a rule that is quicker than the default must earn its place by finding more.
 _WINDOWS = ((3, 5), (2, 5), (1, 5), (5, 10), (8, 12), (14, 20), (28, 40))
-_LONE_RECORDS = ((0.99, True), (0.99, False), (0.999, False))
+_LONE_RECORDS = ((0.95, True), (0.95, False), (0.99, True), (0.99, False), (0.999, False))
 
 
 def choose_alert_rule(model: Model, rows: Rows, per_day: float) -> tuple[AlertRule, str]:

@@ -15,6 +15,7 @@ from cps_train.recipes.auto.validation import Examples, Fold, judged_rows
 
 _BLOCKS = 12
 _JUST = 1e-6
+_PRICE_OF_OVERRUN = 20
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,16 @@ def choose_decision(
     allowance: Allowance,
 ) -> Decision:
     table, judged = examples.table, judged_rows(folds)
+    # Without a clock the order of the rows means nothing, and blocks are drawn at random.
+    order = (
+        np.random.default_rng(0).permutation(len(judged)) if table.rows.times is None else np.argsort(judged)
+    )
     matrix = cost_matrix(costs, len(table.rows.classes))
 
     def threshold_for(features: list[Floats], share: float, spent: Mask) -> float:
         probabilities = np.concatenate(
             [model.predict_proba(rows) for model, rows in zip(models, features, strict=True)]
         )
-        order = np.argsort(judged)
         saved = savings(probabilities, matrix)[order, 1:].max(axis=1)
         return choose_threshold(
             saved, table.rows.labels[judged[order]], Allowance(share, spent[judged[order]])
@@ -57,27 +61,26 @@ def choose_decision(
 
 
 def choose_threshold(saved: Floats, labels: Indices, allowance: Allowance) -> float:
-    """The allowed threshold at which the mean share flagged of each abnormal class most exceeds the share
-    of normal rows flagged. Of equals, the one nearest to the plain verdict, which is 0."""
+    """The threshold within the budget at which the mean share flagged of each abnormal class most exceeds
+    the share of normal rows flagged. Of equals, the one nearest to the plain verdict, which is 0.
+
+    False alarms come in bursts, so a later period may have two standard errors more, as measured over blocks
+    of rows. Room is left for that too, unless it would cost a great deal of detection.
+    """
     normal = labels == NORMAL
     if not normal.any():
         return 0.0
-    lowest = _lowest_allowed(saved[normal], allowance.spent[normal], allowance.share)
-    candidates = np.unique(np.maximum(np.r_[0.0, saved[~normal] - _JUST], lowest))
+    candidates = np.unique(np.r_[0.0, saved[~normal] - _JUST, saved[normal].max() + _JUST])
+    blocks = np.array_split(np.where(allowance.spent, np.inf, saved)[normal], min(_BLOCKS, normal.sum()))
+    shares = np.array([_share_above(block, candidates) for block in blocks])
+    false_alarms = shares.mean(axis=0)
+    feared = false_alarms + 2 * shares.std(axis=0) * np.sqrt(2 / len(blocks))
     detected = [_share_above(saved[labels == label], candidates) for label in np.unique(labels[~normal])]
-    gains = np.sum(detected, axis=0) / max(len(detected), 1) - _share_above(saved[normal], candidates)
+    gains = np.sum(detected, axis=0) / max(len(detected), 1) - false_alarms
+    gains -= _PRICE_OF_OVERRUN * np.maximum(feared - allowance.share, 0)
+    gains[false_alarms > max(allowance.share, false_alarms.min())] = -np.inf
     best = candidates[gains >= gains.max() - 1e-12]
     return float(best[np.abs(best).argmin()])
-
-
-def _lowest_allowed(saved: Floats, spent: Mask, share: float) -> float:
-    """False alarms come in bursts, so a later period is allowed two standard errors more, measured over blocks."""
-    thresholds = np.unique(np.r_[saved[~spent], -1e9])[::-1][: 1 + int(share * len(saved))] + _JUST
-    blocks = np.array_split(np.where(spent, np.inf, saved), min(_BLOCKS, len(saved)))
-    shares = np.array([_share_above(block, thresholds) for block in blocks])
-    expected = shares.mean(axis=0) + 2 * shares.std(axis=0) * np.sqrt(2 / len(blocks))
-    too_many = np.flatnonzero(expected[1:] > share)
-    return float(thresholds[too_many[0] if len(too_many) else -1])
 
 
 def _share_above(values: Floats, thresholds: Floats) -> Floats:

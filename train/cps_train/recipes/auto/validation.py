@@ -20,7 +20,7 @@ _ENOUGH_ROWS = 30_000
 _MOST_ROWS = 80_000
 _ALONE_SHARE = 0.1
 _VOUCHED_COPIES = 10
-_TEMPERATURES = (0.7, 3.0)
+_TEMPERATURES = (0.5, 3.0)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,104 @@
+import pytest
+
+from cps_edge.alerts import incidents as module
+from cps_edge.alerts.incidents import OTHER_SOURCES, Flag, Incidents
+from cps_edge.model.manifest import Class, Field, Manifest, Provenance
+
+MANIFEST = Manifest(
+    format=1,
+    fields=tuple(map(Field, "abc")),
+    classes=(
+        Class("normal", "normal"),
+        Class("command", "attack", technique="T1692.001"),
+        Class("dos", "attack"),
+    ),
+    interval=1.0,
+    provenance=Provenance("auto", "0"),
+)
+FLAGS = {
+    "c": ("command", 0.7, (0,)),
+    "C": ("command", 0.999, (0,)),
+    "k": ("command", 0.7, (2,)),
+    "d": ("dos", 0.7, (0,)),
+    "u": ("unknown", 0.7, (0,)),
+    "U": ("unknown", 0.999, (0,)),
+    "v": ("unknown", 0.999, (0, 1)),
+}
+
+
+def alerts_for(records, incidents=None, source="tank"):
+    """One character a record: a key of FLAGS, or a dot for a normal one."""
+    incidents = incidents or Incidents(MANIFEST)
+    return [
+        (time, alert)
+        for time, mark in enumerate(records)
+        for alert in incidents.observe(source, time, Flag(time, *FLAGS[mark]) if mark in FLAGS else None)
+    ]
+
+
+def opened(records):
+    return [(time, alert.label, alert.fields) for time, alert in alerts_for(records) if alert.state == "open"]
+
+
+def test_one_long_attack_is_one_incident():
+    alerts = alerts_for("c" * 1500 + "." * 40)
+    assert [(alert.state, alert.records) for _, alert in alerts] == [
+        ("open", 3),
+        *(("update", count) for count in (10, 100, 1000)),
+        ("close", 1500),
+    ]
+    assert len({alert.incident for _, alert in alerts}) == 1
+    assert alerts[0][1].technique == "T1692.001"
+
+
+def test_scattered_flags_open_nothing():
+    assert opened("c.c....u...c...c...." * 20) == []
+
+
+def test_a_lull_does_not_split_an_attack():
+    assert len(opened(("c" * 10 + "." * 20) * 5)) == 1
+
+
+@pytest.mark.parametrize(("mark", "label"), [("C", "command"), ("U", "unknown")])
+def test_one_near_certain_record_is_enough(mark, label):
+    assert opened(f"..{mark}..") == [(2, label, ("a",))]
+
+
+def test_labels_that_flicker_still_add_up():
+    assert opened("cdc") == [(2, "command", ("a",))]
+
+
+@pytest.mark.parametrize(
+    ("records", "second"),
+    [
+        ("c" * 50 + "ddd", (52, "dos", ("a",))),
+        ("c" * 50 + "kkk", (52, "command", ("c",))),
+        ("u" * 50 + "vvv", (52, "unknown", ("b",))),
+    ],
+)
+def test_an_open_incident_never_hides_another(records, second):
+    assert opened(records)[1:] == [second]
+
+
+def test_a_lasting_shift_does_not_hide_the_same_attack_twice():
+    assert [fields for _, _, fields in opened(("u" * 100 + "v" * 20) * 2)] == [("a",), ("b",), ("b",)]
+
+
+def test_an_attack_that_spreads_at_once_is_one_incident():
+    assert len(opened("uuu" + "v" * 50)) == 1
+
+
+def test_a_silent_source_does_not_leave_its_incident_open():
+    incidents = Incidents(MANIFEST)
+    alerts_for("ccc", incidents)
+    assert incidents.sweep() == []
+    assert [alert.state for alert in incidents.sweep()] == ["close"]
+    assert incidents.open == []
+
+
+def test_sources_past_the_limit_share_an_incident(monkeypatch):
+    monkeypatch.setattr(module, "MAX_SOURCES", 3)
+    incidents = Incidents(MANIFEST)
+    for source in range(50):
+        alerts_for("C", incidents, str(source))
+    assert [each.source for each in incidents.open] == ["0", "1", "2", OTHER_SOURCES]

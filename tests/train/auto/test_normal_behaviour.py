@@ -1,0 +1,102 @@
+"""The detector with no labels, on a simulated tank."""
+
+import numpy as np
+import pytest
+
+from cps_edge.model.session import Model
+from cps_edge.records.record import Record
+from cps_edge.scoring.scorer import Scorer
+from cps_train.cli.main import main
+from tests.plant import START, tank, train
+
+
+def plant(rows=4000, seed=0):
+    """With a counter that pauses, a totaliser that resets, and a bearing that keeps warming."""
+    table = tank(rows, seed=seed, attacks=()).drop(columns="state")
+    table["run_seconds"] = 50_000 + table["pump"].cumsum()
+    table["total"] = (table["flow"].clip(0) / 10).groupby(table.index // 3300).cumsum().round(2)
+    table["bearing"] = (30 + table.index / 200 + np.random.default_rng(seed).normal(0, 0.1, rows)).round(2)
+    return table
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return train(plant(), tmp_path_factory.mktemp("unlabelled")).parent
+
+
+@pytest.fixture
+def later():
+    return plant(9000, seed=1).iloc[8000:].reset_index(drop=True).astype({"timestamp": float})
+
+
+def verdicts(folder, table):
+    records = [Record("", "tank", row["timestamp"], row) for row in table.to_dict("records")]
+    return Scorer(Model.load(folder / "model.onnx")).score(records).verdicts
+
+
+def flagged(folder, table):
+    return np.array([verdict.attack for verdict in verdicts(folder, table)])
+
+
+def test_it_holds_on_much_later_data(folder, later):
+    assert flagged(folder, later).mean() <= 0.01
+
+
+def test_it_holds_when_live_values_are_rounded_more_coarsely(folder, later):
+    assert flagged(folder, later.round(2).round({"total": 0})).mean() <= 0.01
+
+
+def test_counters_and_drifting_fields_are_named(folder):
+    notes = (folder / "run/run.json").read_text()
+    assert "Counters, checked by their rate: run_seconds, total." in notes
+    assert "checked by their change and not their level: bearing." in notes
+
+
+@pytest.mark.parametrize(
+    ("field", "attack"),
+    [
+        ("pressure", lambda values: values + 0.03),
+        ("level", lambda values: values.iloc[0]),
+        ("total", lambda values: values + 30 * np.arange(len(values))),
+        ("bearing", lambda values: values + 5 * (np.arange(len(values)) % 2)),
+    ],
+)
+def test_attacks_it_never_saw_are_flagged_with_their_field(folder, later, field, attack):
+    later.loc[500:559, field] = attack(later.loc[500:559, field])
+    during = [verdict for verdict in verdicts(folder, later)[500:560] if verdict.attack]
+    assert len(during) > 30
+    assert {(verdict.label, verdict.closest) for verdict in during} == {("unknown", None)}
+    assert np.mean([field in [reason.field for reason in verdict.reasons] for verdict in during]) > 0.8
+
+
+def test_a_flag_ends_with_its_cause(folder, later):
+    later.loc[500:559, "pressure"] += 0.3
+    assert flagged(folder, later)[560:600].sum() <= 2
+
+
+def test_flooding_shows_in_the_pace(folder, later):
+    later.loc[500:, "timestamp"] = later.loc[500, "timestamp"] + np.arange(500) / 20
+    assert "seconds since the last record" in [
+        reason.field for reason in verdicts(folder, later)[540].reasons
+    ]
+
+
+def test_too_short_a_history_is_refused_with_what_is_needed(tmp_path, capsys):
+    plant(100).to_csv(tmp_path / "short.csv", index=False)
+    assert main(["fit", str(tmp_path / "short.csv"), "-o", str(tmp_path / "run")]) == 1
+    assert "75 normal training rows, and 1.00% false alarms takes at least 200" in capsys.readouterr().err
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_attack_hidden_in_the_history_is_listed_and_can_be_left_out(tmp_path, capsys):
+    table = plant()
+    table.loc[1500:1599, "pressure"] += 0.1
+    train(table, tmp_path)
+    (listed,) = [line.split() for line in capsys.readouterr().out.splitlines() if "--exclude" in line]
+    assert listed[1] == "2026-01-01T00:25:00.000Z/2026-01-01T00:26:39.000Z"
+    assert "pressure" in " ".join(listed)
+    attack = table[table["timestamp"].between(START + 1500, START + 1599)]
+    assert flagged(tmp_path, attack).mean() < 0.1
+    train(table, tmp_path, *listed[:2])
+    assert "--exclude" not in capsys.readouterr().out
+    assert flagged(tmp_path, attack).mean() > 0.9

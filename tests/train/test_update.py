@@ -1,0 +1,105 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from cps_edge.model.session import Model
+from cps_edge.records.record import Record
+from cps_edge.records.recording import recording_line
+from cps_edge.scoring.scorer import Scorer
+from cps_train.cli.main import main
+from tests.plant import START, tank, train
+
+
+def update(run, *arguments):
+    assert main(["update", str(run), *map(str, arguments), "--jobs", "1"]) == 0
+    return run.with_name("run-2")
+
+
+def labels(run, table):
+    records = [Record("", "tank", row["timestamp"], row) for row in table.to_dict("records")]
+    return np.array([each.label for each in Scorer(Model.load(run / "graph.onnx")).score(records).verdicts])
+
+
+def recorded(table, path):
+    rows = table.drop(columns="state", errors="ignore").to_dict("records")
+    path.write_bytes(b"".join(recording_line(row, row["timestamp"], "sensors/tank") for row in rows))
+    return path
+
+
+def later(rows, seed, **options):
+    return tank(rows, seed=seed, start=START + 100_000 * seed, **options)
+
+
+@pytest.fixture(scope="module")
+def unlabelled(tmp_path_factory):
+    return train(tank(attacks=()).drop(columns="state"), tmp_path_factory.mktemp("unlabelled"))
+
+
+@pytest.fixture
+def run(unlabelled, tmp_path):
+    """A copy, far from the history that it was fitted on."""
+    return shutil.copytree(unlabelled.parent / "run", tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    ("recipe", "options"),
+    [
+        ("auto", ""),
+        ("pso-svm", "C = 10\nsigma = 1"),
+        ("bdt-svm", "C = 10\nsigma = 1"),
+        ("focal-lgbm", "rounds = 20"),
+    ],
+)
+def test_every_recipe_learns_a_new_class_without_the_original_file(tmp_path, capsys, recipe, options):
+    (tmp_path / "config.toml").write_text(f"keep = ['setpoint']\n[recipe]\n{options}")
+    first = tank(1500, attacks=("tamper",)).drop(columns="timestamp")
+    train(first, tmp_path, "--recipe", recipe, "--config", str(tmp_path / "config.toml"))
+    (tmp_path / "history.csv").unlink()
+    later(1000, 1, attacks=("spoof",)).replace({"mode": {"manual": "local"}}).to_csv(
+        tmp_path / "new.csv", index=False
+    )
+    capsys.readouterr()
+    new = update(tmp_path / "run", tmp_path / "new.csv")
+    assert "Old and new on the same held-out rows" in capsys.readouterr().out
+    assert Model.load(new / "graph.onnx").manifest.provenance.recipe == recipe
+    test = later(1000, 2)
+    for attack in ("spoof", "tamper"):
+        assert np.mean(labels(new, test)[test["state"] == attack] == attack) > 0.9
+
+
+def test_a_class_that_gets_worse_is_named(model, tmp_path, capsys):
+    run = shutil.copytree(model.parent / "run", tmp_path / "run")
+    later(6000, 1, attacks=("tamper",)).replace({"state": {"tamper": "normal"}}).to_csv(
+        tmp_path / "new.csv", index=False
+    )
+    capsys.readouterr()
+    update(run, tmp_path / "new.csv")
+    assert "tamper (by" in capsys.readouterr().out.partition("Got worse:")[2]
+
+
+def test_a_recalibrated_sensor_is_learned_and_attacks_are_still_found(run, tmp_path):
+    shifted, test = later(600, 1, attacks=()), later(1000, 2)
+    for table in (shifted, test):
+        table["pressure"] *= 1.03
+    normal = test["state"] == "normal"
+    assert np.mean(labels(run, test)[normal] != "normal") > 0.9
+    flagged = labels(update(run, recorded(shifted, tmp_path / "week.jsonl")), test) != "normal"
+    assert flagged[normal].mean() < 0.02
+    assert flagged[~normal].mean() > 0.9
+
+
+def test_a_false_incident_however_short_is_not_raised_again(run, tmp_path):
+    evidence = later(120, 1, attacks=())
+    evidence.loc[100:101, "setpoint"] = 40
+    assert (labels(run, evidence)[100:102] == "unknown").all()
+    new = update(run, "--incident", recorded(evidence, tmp_path / "incident.jsonl"), "false")
+    assert (labels(new, evidence)[100:102] == "normal").all()
+
+
+def test_an_incident_given_a_class_is_named_next_time(run, tmp_path):
+    evidence = later(200, 1, attacks=("spoof",))
+    new = update(run, "--incident", recorded(evidence, tmp_path / "incident.jsonl"), "forged pressure")
+    assert json.loads((new / "run.json").read_text())["summary"]["training_rows"]["forged pressure"] == 20
+    assert np.mean(labels(new, later(200, 2, attacks=("spoof",)))[150:170] == "forged pressure") > 0.8
