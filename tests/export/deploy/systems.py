@@ -60,7 +60,7 @@ class DebianRoot:
 class ArmRoot:
     """Debian's arm64 Python, fetched with apt state of its own and run under qemu."""
 
-    def __init__(self, folder, packages):
+    def __init__(self, folder):
         self.path = folder / "root"
         state = folder / "apt"
         for part in ("lists/partial", "archives/partial"):
@@ -72,7 +72,14 @@ class ArmRoot:
             'APT::Architecture "arm64"; #clear APT::Architectures; APT::Architectures { "arm64"; };\n'
             "#clear APT::Update; #clear DPkg;\n"
         )
-        download = ["install", "--yes", "--download-only", "--no-install-recommends", *packages]
+        download = [
+            "install",
+            "--yes",
+            "--download-only",
+            "--no-install-recommends",
+            "python3.11",
+            "libstdc++6",
+        ]
         for step in (["update"], download):
             done = call("apt-get", "--config-file", state / "apt.conf", *step, check=False)
         if done.returncode:
@@ -99,11 +106,11 @@ class ArmRoot:
             "-L",
             self.path,
             self.path / "usr/bin/python3.11",
-            "-IS",
+            "-S",
         ]
 
     def launcher(self, cpu):
-        return [*self.python(cpu), self.path / "usr/bin/cps-edge"]
+        return [*self.python(cpu), "-I", self.path / "usr/bin/cps-edge"]
 
 
 def stock_image(folder, **system):

@@ -1,0 +1,111 @@
+"""Installing outside the checkout, as a user would, and doing the main job there."""
+
+import json
+import sys
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.brokers import program
+from tests.export.deploy.systems import DebianRoot, call
+
+pytestmark = pytest.mark.xdist_group("deploy")
+
+CHECKOUT = Path(__file__).parents[3]
+TRAINING = {
+    "imbalanced-learn",
+    "lightgbm",
+    "matplotlib",
+    "onnx",
+    "pandas",
+    "scikit-learn",
+    "scipy",
+    "skl2onnx",
+}
+
+
+class Environment:
+    def __init__(self, folder):
+        self.folder = folder
+        venv.create(folder / "venv", symlinks=True)
+
+    def pip(self, *arguments):
+        return call(sys.executable, "-m", "pip", "--python", self.folder / "venv/bin/python", *arguments)
+
+    def install(self, requirement):
+        self.pip("uninstall", "--yes", "cps-detect")
+        self.pip("install", "--no-compile", requirement)
+
+    def run(self, command, *arguments, **options):
+        return call(self.folder / "venv/bin" / command, *arguments, cwd=self.folder, **options)
+
+
+@pytest.fixture(scope="module")
+def wheel(package_index, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, CHECKOUT)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="module")
+def desktop(package_index, tmp_path_factory):
+    """Shared, so that the training libraries are fetched once. Each test puts its own cps-detect in it."""
+    return Environment(tmp_path_factory.mktemp("desktop"))
+
+
+def labels(command, model, pipeline):
+    answer = call(*command, "predict", "--model", model, input=(pipeline / "attacks.jsonl").read_text())
+    return [json.loads(line)["label"] for line in answer.stdout.splitlines()]
+
+
+def test_the_base_install_scores_with_no_training_library(wheel, tmp_path, recipe_model, pipeline):
+    gateway, model = Environment(tmp_path), recipe_model("auto")
+    gateway.install(wheel)
+    installed = {each["name"].lower() for each in json.loads(gateway.pip("list", "--format=json").stdout)}
+    assert "onnxruntime" in installed
+    assert not installed & TRAINING
+    expected = labels([sys.executable, "-m", "cps_edge"], model, pipeline)
+    assert labels([tmp_path / "venv/bin/cps-edge"], model, pipeline) == expected
+    refusal = gateway.run("cps-train", "fit", "history.csv", check=False)
+    assert (refusal.returncode, "[train]" in refusal.stderr) == (1, True)
+
+
+@pytest.mark.parametrize("source", ["git", "wheel"])
+def test_an_install_does_the_main_job(source, desktop, wheel, pipeline, broker, start_edge):
+    if source == "git" and not (CHECKOUT / ".git").exists():
+        pytest.skip("the source is not a git repository")
+    url = f"git+{CHECKOUT.as_uri()}" if source == "git" else wheel.as_uri()
+    desktop.install(f"cps-detect[train] @ {url}")
+    found = desktop.run("python", "-c", "import cps_edge; print(cps_edge.__file__)").stdout
+    assert Path(found).is_relative_to(desktop.folder)
+
+    desktop.run("cps-train", "fit", pipeline / "history.csv", "--label", "state", "--jobs", 1, "-o", source)
+    model = desktop.folder / f"{source}.onnx"
+    desktop.run("cps-train", "export", source, "--onnx", "-o", model)
+    launcher = [desktop.folder / "venv/bin/cps-edge"]
+    start_edge("run", "--broker", broker.url, "--model", model, launcher=launcher).online()
+    verdicts, recording = (
+        broker.collect("cps/+/verdicts/#"),
+        (pipeline / "attacks.jsonl").read_text().splitlines(),
+    )
+    broker.publish("sensors/pipeline", recording)
+    assert {"normal", "command-injection"} <= {each["label"] for each in verdicts.wait(len(recording))}
+
+
+def test_an_installed_wheel_builds_an_amd64_package_that_runs(
+    desktop, wheel, recipe_model, pipeline, tmp_path
+):
+    program("/usr/bin/python3.11")
+    desktop.install(f"{wheel}[train]")
+    package, root = tmp_path / "amd64.deb", DebianRoot(tmp_path / "root")
+    desktop.run("cps-train", "package", recipe_model("auto"), "--arch=amd64", "--broker=plant", "-o", package)
+    assert package.stat().st_size <= 40_000_000
+
+    root.dpkg("-i", package)
+    assert root.dpkg("--verify", "cps-edge").stdout == ""
+    expected = labels([sys.executable, "-m", "cps_edge"], recipe_model("auto"), pipeline)
+    model = root.path / "usr/share/cps-edge/model.onnx"
+    assert labels([root.path / "usr/bin/cps-edge"], model, pipeline) == expected
+    root.dpkg("--purge", "cps-edge")
+    assert not [name for name in root.files() if "cps-edge" in name]
