@@ -13,6 +13,7 @@ NO_FIELDS = {
     "n": ROWS + 1,
     "restarting": ROWS % 50,
     "with deleted rows": ROWS + ROWS // 40,
+    "with a row twice": ROWS - (ROWS > 100),
     "countdown": 1000 - ROWS,
     "in tens": ROWS * 10,
     "shuffled": RANDOM.permutation(ROWS),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cps_edge.errors import UserError
-from cps_edge.model.manifest import ContextFeature, ContextPlan
+from cps_edge.model.manifest import ContextPlan, Field
 from cps_edge.records.encode import UNSEEN
 from cps_edge.records.recording import recording_line
 from cps_train.data.config import Config
@@ -64,7 +64,7 @@ def test_learning_appends_words_and_takes_classes_from_intervals(table, save, ma
 
 
 def test_a_model_of_one_stream_asks_how_to_group_a_recording_of_two(table, load, save, manifest_of):
-    manifest = manifest_of(load(table), context=ContextPlan((ContextFeature("change", 0),), 10, 1, 1))
+    manifest = manifest_of(load(table), context=ContextPlan(Field("gap"), (), 10, 1))
     values = table.drop(columns="time").to_dict("records")
     path = save(
         b"".join(recording_line(row, 1e9 + n, f"rtu{n % 2}") for n, row in enumerate(values)), "a.jsonl"

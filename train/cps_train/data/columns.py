@@ -128,15 +128,18 @@ def _why_not_numbers(name: str, numbers: Floats, sources: Indices | None) -> str
 
 
 def _counts_rows(numbers: Floats) -> bool:
-    """It rises by one step and never pauses, as a run-hour counter or a totaliser would."""
+    """A row counter goes on by one step. Run hours and totalisers pause, or rise unevenly."""
     steps = np.diff(numbers)
-    step = np.median(steps)
-    if step == 0 or not np.isfinite(step) or (steps == 0).any():
+    still = steps == 0
+    # A row that was exported twice is no pause.
+    if still.mean() > 0.02 or (still[1:] & still[:-1]).any():
         return False
+    steps = steps[~still]
+    step = np.median(steps)
     even, onward = np.isclose(steps, step, rtol=1e-6, atol=0), steps * step > 0
     if abs(step) != 1:
         return bool(even.all())
-    # It may skip the rows that were deleted, and restart with each batch or file. A level that ramps turns.
+    # It may skip deleted rows and restart with each batch, but it does not turn round as a ramp does.
     turns = (steps == -step).sum() * 10 > (~onward).sum()
     return bool(onward.mean() >= 0.7 and even.sum() >= 0.9 * onward.sum() and not turns)
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import msgspec
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from bs4.dammit import UnicodeDammit
@@ -25,9 +26,10 @@ from cps_edge.errors import BadInput, UserError, excerpt
 from cps_edge.records.paths import flatten_each
 from cps_edge.records.recording import read_history
 from cps_edge.records.settings import Limits
+from cps_train.data.cells import matches
 from cps_train.data.config import Config
 from cps_train.data.delimited import read_arff, read_delimited
-from cps_train.data.header import TOP_ROWS, check_names, check_width, find_header
+from cps_train.data.header import TOP_ROWS, UNNAMED, check_names, check_width, find_header
 from cps_train.data.names import listing
 from cps_train.data.numbers import respell_numbers
 
@@ -39,7 +41,7 @@ _DAMAGE = (
     *(EOFError, OSError, lzma.LZMAError, zlib.error, zipfile.BadZipFile),
     *(csv.Error, pa.ArrowException, CalamineError, RecursionError, BadInput),
 )
-_SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|average:?", re.IGNORECASE)
+_SUMMARY = "(grand )?totals?:?|sum:?|average:?"
 
 
 def read_table(path: Path, config: Config) -> pd.DataFrame:
@@ -50,7 +52,7 @@ def read_table(path: Path, config: Config) -> pd.DataFrame:
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
         except _DAMAGE as error:
-            raise UserError(f"{path} is damaged, or not what its name says: {error}") from None
+            raise UserError(f"{path} is damaged, or is no plain table: {error}") from None
     table.index = pd.MultiIndex.from_product([[str(path)], table.index + 1])
     return respell_numbers(table, config.decimal)
 
@@ -181,23 +183,19 @@ def _as_text(value: object) -> str:
 
 
 def _tidy(table: pd.DataFrame) -> pd.DataFrame:
-    """Trim the cells, and leave out blank rows, repeated headers and a closing row of totals."""
-    blank, header = pd.Series(True, table.index), pd.Series(True, table.index)
-    for name in table.columns if len(table) else ():
-        table[name] = cells = table[name].fillna("").str.strip()
-        blank &= cells == ""
-        header &= (cells == name) | name.startswith("unnamed ")
-        if name.startswith("unnamed ") and (cells == "").all():
-            del table[name]
-    header &= not all(name.startswith("unnamed ") for name in table.columns)
-    if (blank | header).any():
-        table = table[~(blank | header)]
-    if (
-        len(table)
-        and _SUMMARY.fullmatch(first := str(table.iloc[-1, 0]))
-        and (table.iloc[:, 0] == first).sum() == 1
-    ):
-        table = table.iloc[:-1]
-    if table.empty:
+    """Trim the cells, and leave out blank rows and columns, repeated headers and a closing row of totals."""
+    columns = {name: table[name].astype("str").fillna("").str.strip() for name in table.columns}
+    named = [name for name in columns if not name.startswith(UNNAMED)]
+    columns = {name: cells for name, cells in columns.items() if name in named or (cells != "").any()}
+    tidy = pd.DataFrame(columns, copy=False)
+    unwanted = (tidy == "").all(axis=1)
+    if named:
+        unwanted |= (tidy[named] == named).all(axis=1)
+    if unwanted.any():
+        tidy = tidy[~unwanted]
+    if len(tidy) and np.flatnonzero(matches(tidy.iloc[:, 0], _SUMMARY)).tolist() == [len(tidy) - 1]:
+        tidy = tidy.iloc[:-1]
+    if tidy.empty:
         raise UserError("it has no rows of data")
-    return table
+    tidy.attrs = table.attrs
+    return tidy

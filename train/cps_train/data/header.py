@@ -13,6 +13,7 @@ from cps_train.data.times import MOMENT
 
 TOP_ROWS = 200
 MOST_COLUMNS = 2000
+UNNAMED = "unnamed "
 _MOST_UNIT_ROWS = 3
 _VALUE = re.compile(f"{ANY_NUMBER}|{MOMENT}|true|false", re.IGNORECASE)
 
@@ -104,7 +105,7 @@ def _header_names(row: Row, width: int) -> list[str]:
     names = [*row, *[""] * (width - len(row))]
     if any(names[width:]):
         raise UserError(f"its header has {len(row)} names, but most of its rows have {width} cells")
-    return check_names([name or f"unnamed {at}" for at, name in enumerate(names[:width], 1)])
+    return check_names([name or f"{UNNAMED}{at}" for at, name in enumerate(names[:width], 1)])
 
 
 def check_names(names: list[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """A plant's files as one table in time order, with its label, clock and source columns known."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,32 +87,33 @@ def arrange(table: pd.DataFrame, config: Config) -> History:
         if config.exclude or config.intervals:
             raise UserError("--exclude and --intervals need a clock, and none was found; name it with --time")
         return History(table, config, None, ())
-    times = read_times(_clock_cells(table, config.time_columns), config.date_order)
-    findings = []
-    if untimed := np.isnan(times).sum():
-        findings.append(f"Rows with no time are left out: {untimed:,}.")
-    if not _gateway_reads(table, config.time_columns, times):
-        findings.append(
-            f"The gateway cannot read the time as {listing(config.time_columns)} spells it. Live records need "
-            "an epoch or ISO 8601, or a `time_format` in the gateway's config."
-        )
+    clock = [table[name] for name in config.time_columns]
+    times = read_times(clock[0] if len(clock) == 1 else join_date_and_time(*clock), config.date_order)
+    findings = list(_clock_findings(clock, times))
     if layout:
         table, times = widen_table(table, times, layout, config)
         findings.append(f"The history has a line for each value; each {excerpt(layout.tag)} became a column.")
-    order = np.argsort(times, kind="stable")[: (~np.isnan(times)).sum()]
-    ascending, excluded = times[order], np.zeros(len(order), dtype=bool)
-    for interval in read_ranges(config):
-        excluded[interval.among(ascending)] = True
+    order = _time_order(times, config)
     if config.exclude:
-        findings.append(f"Rows in the excluded time ranges are left out: {excluded.sum():,}.")
-    order = order[~excluded]
-    if not len(order):
-        raise UserError("no row is left: each one lacks a time or lies in an --exclude range")
+        findings.append(
+            f"Rows in the excluded ranges are left out: {np.isfinite(times).sum() - len(order):,}."
+        )
     if (np.diff(order) < 0).any():
         findings.append("The rows were not in time order and have been sorted.")
     if not np.array_equal(order, np.arange(len(times))):
         table = table.iloc[order]
     return History(table, config, times[order], tuple(findings))
+
+
+def _time_order(times: Floats, config: Config) -> Indices:
+    """The rows that have a time outside the excluded ranges."""
+    order = np.argsort(times, kind="stable")[: np.isfinite(times).sum()]
+    ascending, wanted = times[order], np.ones(len(order), dtype=bool)
+    for interval in read_ranges(config):
+        wanted[interval.among(ascending)] = False
+    if not wanted.any():
+        raise UserError("no row is left: each one lacks a time or lies in an --exclude range")
+    return order[wanted]
 
 
 def _resolve(config: Config, table: pd.DataFrame) -> Config:
@@ -131,15 +133,14 @@ def _resolve(config: Config, table: pd.DataFrame) -> Config:
     return replace(config, label=label, source=source, time=time[0] if len(time) == 1 else time or None)
 
 
-def _clock_cells(table: pd.DataFrame, columns: tuple[str, ...]) -> Cells:
-    return (
-        table[columns[0]] if len(columns) == 1 else join_date_and_time(table[columns[0]], table[columns[1]])
+def _clock_findings(clock: list[Cells], times: Floats) -> Iterator[str]:
+    if untimed := np.isnan(times).sum():
+        yield f"Rows with no time are left out: {untimed:,}."
+    row = int(np.argmax(np.isfinite(times)))
+    with suppress(BadInput):
+        if abs(parse_time(clock[0].iloc[row]) - times[row]) < 1 and len(clock) == 1:
+            return
+    yield (
+        "The gateway does not read times as this history spells them. "
+        "Live records need an epoch or ISO 8601, or a `time_format` in the gateway's config."
     )
-
-
-def _gateway_reads(table: pd.DataFrame, columns: tuple[str, ...], times: Floats) -> bool:
-    row = int(np.argmax(~np.isnan(times)))
-    try:
-        return len(columns) == 1 and abs(parse_time(table[columns[0]].iloc[row]) - times[row]) < 1
-    except BadInput:
-        return False

@@ -21,13 +21,8 @@ def find_long_layout(table: pd.DataFrame, config: Config) -> LongLayout | None:
         tag, value = (
             require_column(name, table.columns, "--long") for name in (config.long.tag, config.long.value)
         )
-        if (
-            not config.time
-            or len({tag, value, config.label, config.source, *config.time_columns} - {None}) < 3
-        ):
-            raise UserError(
-                "--long needs a tag column, a value column and a clock; name the clock with --time"
-            )
+        if not config.time or len({tag, value} - {config.label, config.source, *config.time_columns}) < 2:
+            raise UserError("--long needs three columns: the tag, the value and a clock (see --time)")
         return LongLayout(tag, value)
     claimed = (config.label, config.source, *config.time_columns, *config.drop, *config.keep)
     taken = {column_key(name) for name in claimed if name}

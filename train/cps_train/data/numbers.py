@@ -40,7 +40,8 @@ def _read_plain(cells: Cells) -> Floats:
     """Arrow rounds exactly as Python's float() does, and is many times faster."""
     text = pa.array(cells)
     numbers = compute.if_else(compute.is_in(text, GAPS), None, text).cast(pa.float64())
-    return np.array(numbers, dtype=float).clip(-LARGEST, LARGEST) + 0.0  # -0.0 becomes 0.0
+    held: Floats = np.array(numbers, dtype=float).clip(-LARGEST, LARGEST)
+    return held + 0.0  # -0.0 becomes 0.0
 
 
 def _read_distinct(cells: Cells) -> Floats:

@@ -50,7 +50,7 @@ def read_times(cells: Cells, order: str | None) -> Floats:
     unread = (numeric | written) & ~(times >= 0)
     if unread.any():
         raise UserError(
-            f"{locate(cells, unread)} is not a time. Write it as 2026-01-05 09:30:00, "
+            f"{locate(cells, unread)} is not a time from 1970 on. Write it as 2026-01-05 09:30:00, "
             "with a zone such as +01:00 if it has one."
         )
     return times
