@@ -82,8 +82,8 @@ def test_it_opens_with_what_is_caught_what_is_missed_and_false_alerts(page):
     truth, predicted = [0] * 200 + [1] * 50 + [2] * 50, [0] * 198 + [1] * 52 + [2] * 20 + [0] * 30
     caught, missed, false = opening(page(*made_up(["ok", "DoS", "replay"], truth, predicted)))
     assert "70.0% of attack records were flagged" in caught
-    assert "9 times in 10: DoS." in caught
-    assert "Most often missed: replay (60.0%)" in missed
+    assert "nearly always flagged: DoS." in caught
+    assert "most often missed: replay (60.0%)" in missed
     assert "1.5 a day, and possibly up to 4.4" in false  # Tables give 8.77 as the limit for a count of 3.
 
 
@@ -114,7 +114,7 @@ def test_37_classes_each_have_their_rows(page):
     names = [f"scenario {number}" for number in range(37)]
     report = page(*made_up(names, list(range(37)), [0] * 37))
     assert [text(each) for each in report.select(".confusion tr > th:first-child")][1:] == names
-    assert "Too few rows to judge" in opening(report)[1]
+    assert "too few rows to judge" in opening(report)[1]
     assert "and 30 more" in opening(report)[1]
 
 

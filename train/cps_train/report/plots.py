@@ -124,7 +124,9 @@ def pareto(axes: Axes, chart: Bars) -> None:
     values = np.array(next(iter(chart.series.values())))
     shown = range(min(len(values), _PARETO_BARS))
     axes.bar(shown, values[shown])
-    axes.set_xticks(shown, [_label(chart.names[i], 18) for i in shown], rotation=50, ha="right", size=7.5)
+    axes.set_xticks(
+        shown, [_label(chart.names[i], 18) for i in shown], rotation=50, rotation_mode="xtick", size=7.5
+    )
     axes.set_ylabel(_label(chart.value_label), size=7.5)
     running = axes.twinx()
     running.plot(shown, values.cumsum()[shown] / (values.sum() or 1), ".-", color=_ORANGE, clip_on=False)

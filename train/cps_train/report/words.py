@@ -66,7 +66,7 @@ def _caught(evaluation: Evaluation, manifest: Manifest) -> Answer:
             f"{incidents.found:,} of {incidents.attacks:,} attacks opened an alert, typically {delay}."
         )
     if caught := [each.name for each in tested if (each.flagged or 0) >= _CAUGHT and each.rows >= _FEW_ROWS]:
-        sentences.append(f"Flagged at least 9 times in 10: {_listed(caught)}.")
+        sentences.append(f"Classes that were nearly always flagged: {_listed(caught)}.")
     return Answer(
         question, percent(_flagged_share(tested)), f"of {_kind(tested)} records were flagged", sentences
     )
@@ -82,9 +82,9 @@ def _missed(evaluation: Evaluation, manifest: Manifest) -> Answer:
     if missed := [
         f"{each.name} ({percent(1 - share)})" for each in weakest if (share := each.flagged or 0) < _CAUGHT
     ]:
-        sentences.append(f"Most often missed: {_listed(missed)}.")
+        sentences.append(f"Classes most often missed: {_listed(missed)}.")
     if scarce := [each.name for each in evaluation.figures.classes[1:] if each.rows < _FEW_ROWS]:
-        sentences.append(f"Too few rows to judge: {_listed(scarce)}.")
+        sentences.append(f"Classes with too few rows to judge: {_listed(scarce)}.")
     sentences.append(
         "An attack that keeps every field within its normal behaviour can pass."
         if manifest.checks
