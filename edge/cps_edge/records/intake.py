@@ -38,8 +38,7 @@ class Intake:
         clocks = (manifest and manifest.time_field, TIME_KEY, "ts")
         self._time_keys = [key for key in clocks if key and all(key != field.name for field in fields)]
         self._source_field = manifest.source_field if manifest else None
-        self._required = frozenset(field.name for field in fields if field.required)
-        self._has_model = manifest is not None
+        self._fields = fields
         self._knows_one_stream = bool(manifest and manifest.context and not manifest.source_field)
         interval = manifest.interval if manifest and manifest.interval else 0.0
         self._joiner.expect(fields, self._settings.join.stale or max(self._decoder.stale, 3 * interval))
@@ -112,9 +111,8 @@ class Intake:
             if reading.error:
                 reading.key = record_key(topic, f"{position} {reading.error}".encode())
                 continue
-            self._identify(
-                reading, reading.topic or topic, self._mapping(reading.topic) if reading.topic else mapping
-            )
+            own_mapping = self._mapping(reading.topic) if reading.topic else mapping
+            self._identify(reading, reading.topic or topic, own_mapping)
             content = message.payload.strip() if len(readings) == 1 else reading.content()
             reading.key = record_key(reading.source, content)
         return readings
@@ -137,7 +135,7 @@ class Intake:
                 self._read_time(reading, mapping.time_format)
         except BadInput as error:
             reading.error = str(error)
-        if not self._has_model:  # A recording has its own keys for these.
+        if not self._fields:  # With no model, the rows are for a recording, which has its own keys for these.
             for key in (*self._time_keys, REF_KEY):
                 reading.values.pop(key, None)
         if self._mode == "parts" and (reading.named or reading.sender):
@@ -176,7 +174,8 @@ class Intake:
         return Record(row.key, row.source, time, row.values, row.ref, "" if streams == "one" else row.source)
 
     def _claim_stream(self, row: Reading) -> None:
-        if not row.values or any(row.values.get(name) is None for name in self._required):
+        absent = [field for field in self._fields if row.values.get(field.name) is None]
+        if len(absent) == len(self._fields) or any(field.required for field in absent):
             return  # It will be rejected for what it lacks, which says more.
         # A source's name changes as parts join and leave it.
         if not self._stream_names or any(name in self._stream_names for name in row.members):

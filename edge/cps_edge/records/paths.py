@@ -49,10 +49,6 @@ def _follow(path: str, node: object) -> Any:
     return node
 
 
-def flatten(node: Branch, nesting: int) -> dict[str, Any]:
-    return flatten_each([node], Limits(nesting=nesting))[0]
-
-
 def flatten_each(nodes: Iterable[Branch], limits: Limits) -> list[dict[str, Any]]:
     """Nested keys and positions in arrays, joined with dots."""
     room = limits.values

@@ -20,6 +20,8 @@ from tests.edge.input.sparkplug_node import EdgeNode
 VERDICTS = "cps/+/verdicts/#"
 CONTROLLED = ("setpoint", "speed", "relief_valve")
 
+pytestmark = pytest.mark.xdist_group("input-commands")
+
 
 def fitted(recording, folder):
     assert train(["fit", str(recording), "-o", str(folder / "run")]) == 0
