@@ -9,7 +9,6 @@ from cps_edge.alerts.drift import Recent, share_outside
 from cps_edge.alerts.incidents import Incident
 from cps_edge.arrays import Floats
 from cps_edge.model.manifest import Manifest
-from cps_edge.records.record import Record
 
 LASTING_RECORDS = 200
 _MAX_SOURCES = 64
@@ -27,13 +26,13 @@ class Shifts:
         if source not in self._followed and len(self._followed) < _MAX_SOURCES:
             self._followed[source] = Recent(self._manifest.watched, LASTING_RECORDS)
 
-    def observe(self, records: Sequence[Record], features: Floats, blamed: Sequence[tuple[int, ...]]) -> None:
+    def observe(self, sources: Sequence[str], features: Floats, blamed: Sequence[tuple[int, ...]]) -> None:
         if not self._followed:
             return
         rows: defaultdict[str, list[int]] = defaultdict(list)
-        for row, record in enumerate(records):
-            if record.source in self._followed:
-                rows[record.source].append(row)
+        for row, source in enumerate(sources):
+            if source in self._followed:
+                rows[source].append(row)
         for source, own in rows.items():
             self._followed[source].extend(features[own], [blamed[row] for row in own])
         self._fresh.update(rows)

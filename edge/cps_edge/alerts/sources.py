@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from operator import attrgetter
 
 from cps_edge.alerts.health import Problem
-from cps_edge.records.record import Record, Rejection
+from cps_edge.records.record import Rejection
 
 MAX_SOURCES = 10_000
 SILENT = "source-silent"
@@ -21,8 +20,6 @@ _REGULAR_FROM = 3
 _FORGOTTEN_AFTER = 7 * 86_400
 # Five rejections in a row open an alert, and so does a steady fifth of the input.
 _KEPT_EACH_INPUT, _OPENING_SHARE, _CLOSING_SHARE = 0.95, 0.2, 0.02
-
-_source_of = attrgetter("source")
 
 
 @dataclass(slots=True)
@@ -47,8 +44,8 @@ class Sources:
     def __len__(self) -> int:
         return len(self._known)
 
-    def count_accepted(self, records: Iterable[Record]) -> None:
-        self._accepted.update(map(_source_of, records))
+    def count_accepted(self, sources: Iterable[str]) -> None:
+        self._accepted.update(sources)
 
     def count_rejected(self, rejections: Iterable[Rejection]) -> None:
         for rejection in rejections:

@@ -1,7 +1,6 @@
 """Everything that raises alerts, behind one object. Each method returns the alerts to publish."""
 
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +15,7 @@ from cps_edge.alerts.ledger import Ledger
 from cps_edge.alerts.settings import AlertSettings
 from cps_edge.alerts.shifts import Shifts
 from cps_edge.alerts.sources import SHORTEST_SILENCE, Sources
+from cps_edge.arrays import Floats
 from cps_edge.model.manifest import Manifest
 from cps_edge.records.record import Record, Rejection
 from cps_edge.scoring.mutes import Mute
@@ -27,6 +27,21 @@ TROUBLE_SECONDS = 600.0
 _DIGESTED_TOGETHER = 256
 
 
+class _Undigested:
+    """A numpy call costs more than a whole record may, so small batches wait here to be digested together."""
+
+    def __init__(self) -> None:
+        self.sources: list[str] = []
+        self.features: list[Floats] = []
+        self.blamed: list[tuple[int, ...]] = []
+
+    def add(self, scored: Scored) -> None:
+        if scored.records:
+            self.sources += [record.source for record in scored.records]
+            self.features.append(scored.features)
+            self.blamed += scored.fields
+
+
 class Watch:
     def __init__(self, manifest: Manifest, settings: AlertSettings, name: str, topics: Sequence[str]) -> None:
         self._name, self._topics, self._settings = name, topics, settings
@@ -34,10 +49,10 @@ class Watch:
         self._sources = Sources(manifest.interval, settings.silent_after)
         self._evidence = _evidence(settings)
         self._troubles: dict[Problem, tuple[str, float | None]] = {}
+        """What each trouble said, and the tick at which it last happened; None until that tick."""
         self._listening_since: float | None = None
         self._swept = 0.0
-        self._undigested: list[Scored] = []
-        self._undigested_records = 0
+        self._undigested = _Undigested()
         self._drift: Drift | None = None
         self._adopt(manifest)
 
@@ -46,10 +61,8 @@ class Watch:
             alerts = self._observe_singly(scored)
         elif alerts := self._incidents.observe_all(scored):
             alerts = self._issue(alerts)
-        # A numpy call costs more than a whole record may, so small batches wait to be digested together.
-        self._undigested.append(scored)
-        self._undigested_records += len(scored.records) or 1
-        if self._undigested_records >= _DIGESTED_TOGETHER:
+        self._undigested.add(scored)
+        if len(self._undigested.sources) >= _DIGESTED_TOGETHER:
             self._digest()
         return alerts
 
@@ -137,14 +150,12 @@ class Watch:
         return alerts + self._issue([], scored.records[issued:])
 
     def _digest(self) -> None:
-        if batches := self._undigested:
-            self._undigested, self._undigested_records, self._drift = [], 0, None
-            records = list(chain.from_iterable([each.records for each in batches]))
-            features = np.concatenate([each.features for each in batches])
-            fields = list(chain.from_iterable([each.fields for each in batches]))
-            self._sources.count_accepted(records)
-            self._recent.extend(features, fields)
-            self._shifts.observe(records, features, fields)
+        if (batches := self._undigested).sources:
+            self._undigested, self._drift = _Undigested(), None
+            features = np.concatenate(batches.features)
+            self._sources.count_accepted(batches.sources)
+            self._recent.extend(features, batches.blamed)
+            self._shifts.observe(batches.sources, features, batches.blamed)
 
     def _source_problems(self, now: float, mutes: Sequence[Mute]) -> dict[Problem, str]:
         muted = {mute.source for mute in mutes if mute.label is None and mute.field is None}
