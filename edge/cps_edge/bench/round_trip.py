@@ -22,8 +22,8 @@ from cps_edge.mqtt.client import Client
 from cps_edge.mqtt.settings import BrokerSettings
 from cps_edge.mqtt.topics import BENCH_PREFIX, Outputs, client_id
 
-BACKLOG = 900
-"""Under the 1,000 messages that a default mosquitto queues."""
+BACKLOG = 700
+"""With a batch that is answered but not yet acknowledged, under the 1,000 that a default mosquitto queues."""
 _PATIENCE = 30
 
 
@@ -85,7 +85,7 @@ class Load:
             return len(answers)
         raise UserError(
             f"a message got no answer in {_PATIENCE} s; the broker must let this user read and write "
-            f"{BENCH_PREFIX}/#, and queue {BACKLOG} messages"
+            f"{BENCH_PREFIX}/#, and queue 1,000 messages"
         )
 
 

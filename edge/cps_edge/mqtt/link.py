@@ -120,10 +120,7 @@ class Link:
         """Write what the outbox lets go, and the acknowledgements that are due."""
         self._outbox.release(self._publish, self._acknowledge)
         self._client.loop_misc()
-        # paho reports a QoS 0 message as published when it is written. Only the broker's answers count.
-        self._client.on_publish = None
         self._client.loop_write()
-        self._client.on_publish = self._on_publish
         with self._failures_named():
             self._wire.flush()
 
@@ -176,6 +173,7 @@ class Link:
         client.on_socket_register_write = lambda *_: None
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
+        client.on_publish = self._on_publish
         client.on_disconnect = self._on_disconnect
         return client
 
@@ -199,11 +197,10 @@ class Link:
             self.receive(0.1)
 
     def _publish(self, output: Output) -> int:
-        while True:
-            sent = self._client.publish(output.topic, output.payload, output.qos, output.retain)
-            # QoS 0 uses up packet ids too, so they can come round to one that is still in flight.
-            if sent.rc != paho.MQTT_ERR_QUEUE_SIZE:
-                return sent.mid
+        if output.qos:
+            return self._client.publish(output.topic, output.payload, 1, output.retain).mid
+        self._wire.publish(output.topic, output.payload, output.retain)
+        return 0
 
     def _acknowledge(self, packet_id: int) -> None:
         self._client.ack(packet_id, 1)

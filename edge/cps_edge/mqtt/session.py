@@ -96,6 +96,7 @@ class Session:
     def _exchange(self, link: Link, timeout: float, wakers: Sequence[socket.socket]) -> None:
         link.send()
         if self.inbox.deferring and not (self.inbox or self.outbox):
+            log.info("Reconnecting for the part of the backlog that did not fit in memory.")
             self.close()
         elif not (self.inbox and self.has_room):
             link.receive(timeout, wakers)

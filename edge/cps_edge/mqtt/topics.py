@@ -86,6 +86,7 @@ class Outputs:
 
     def __init__(self, prefix: str, name: str) -> None:
         self._base = f"{prefix}/{name}"
+        self.everything = f"{self._base}/#"
         self.alerts = f"{self._base}/alerts"
         self.errors = f"{self._base}/errors"
         self.status = f"{self._base}/status"

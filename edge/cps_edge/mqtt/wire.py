@@ -74,6 +74,18 @@ class Wire:
             others = self._split(bytes(self._received))
             self._for_paho, self.unread = io.BytesIO(others), len(others)
 
+    def publish(self, topic: str, payload: bytes, retain: bool) -> None:
+        """QoS 0 needs no tracking. paho would spend a lock on it, and a packet id that may be in flight."""
+        name = topic.encode()
+        body = b"".join((len(name).to_bytes(2), name, b"\0" * self._has_properties, payload))
+        self.unsent.append(_PUBLISH << 4 | retain)
+        length = len(body)
+        while length >= 0x80:
+            self.unsent.append(length & 0x7F | 0x80)
+            length >>= 7
+        self.unsent.append(length)
+        self.unsent += body
+
     def flush(self) -> None:
         if self._owes_tcp_ack and not self.unsent and sys.platform == "linux":
             # A default mosquitto holds its next small packet until the last is acknowledged, which the

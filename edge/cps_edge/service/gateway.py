@@ -26,7 +26,7 @@ from cps_edge.service.supervisor import Supervisor
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.5
-_QUIET_SECONDS = 15
+QUIET_SECONDS = 15
 _STOP_SECONDS = 3
 _RELOADABLE = ("model", "mute", "alerts", "verdicts")
 
@@ -99,13 +99,13 @@ class Gateway:
         if not self._greeted:
             self._first_status = status
             session.insistent = True
-            self._quiet_at = time.monotonic() + _QUIET_SECONDS
+            self._quiet_at = time.monotonic() + QUIET_SECONDS
             self._save_run(running=True)
         self._greeted = session.counters["connections"]
         log.info(
             "Online at %s (MQTT %s) with model %s: from %s to %s.",
             *(config.address, session.link.protocol, self._pipeline.scorer.model.id),
-            *(" and ".join(config.filters), f"{config.prefix}/{config.id}/#"),
+            *(" and ".join(config.filters), self._topics.everything),
         )
 
     def _tick(self, now: float) -> None:
@@ -116,13 +116,22 @@ class Gateway:
         if self._session.online:
             self._pipeline.report_withheld_errors()
             self._publish_for_decoder()
-        if now >= self._quiet_at:
+        if now >= self._quiet_at and self._session.online and not self._session.inbox:
             self._quiet_at = float("inf")
-            if not self._pipeline.counts["messages"]:
-                log.warning(
-                    "Nothing has arrived yet. Check --topic, and that the broker's ACL lets us read: "
-                    "mosquitto accepts a forbidden subscription and then delivers nothing."
-                )
+            self._explain_silence()
+
+    def _explain_silence(self) -> None:
+        """What an ACL forbids can fail without a word: any subscription, and under MQTT 3.1.1 a publish."""
+        if not self._pipeline.counts["messages"]:
+            log.warning(
+                "Nothing has arrived yet. Check --topic, and that the broker's ACL allows reading it."
+            )
+        if not self._heard_itself:
+            log.warning(
+                "The gateway's own status has not come back. Check that the broker's ACL allows "
+                "writing and reading %s.",
+                self._topics.everything,
+            )
 
     def _tell_losses(self) -> None:
         for label, detail in self._losses.untold():

@@ -12,7 +12,7 @@ def test_all_that_is_published_arrives_in_order(broker, protocol, qos):
     peer = broker.collect("sensors/#")
     with Client(BrokerSettings(broker=broker.url, protocol=protocol)) as client:
         for number in range(300):
-            client.publish("sensors/a", b"%d" % number, qos)
+            client.publish("sensors/a", b"%d" % number + b" " * 60 * number, qos)
     assert peer.wait(300) == list(range(300))
 
 

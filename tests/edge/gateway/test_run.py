@@ -12,6 +12,8 @@ import pytest
 
 from tests.brokers import Peer, free_port, wait_for
 from tests.edge.gateway.rig import ALERTS, ERRORS, STATUS, VERDICTS, attacks, counted, normal, refs
+from tests.edge.input.sparkplug_node import EdgeNode
+from tests.plant import NORMAL_RECORD
 
 
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
@@ -87,6 +89,29 @@ def test_a_retained_message_is_no_event(broker, gateway):
     gateway(broker).online()
     peer.publish("sensors/tank", normal(1))
     assert (counted(peer, verdicts=1)["messages_retained"], refs(peer)) == (1, [0])
+
+
+def test_tags_are_acknowledged_before_their_row_is_complete_and_the_row_falls_due_unprompted(broker, gateway):
+    peer = broker.collect(VERDICTS)
+    gateway(broker, "--format", "tags", "--protocol", "3.1.1").online()
+    # More tags than the 20 that mosquitto sends unacknowledged.
+    for field, value in ({f"spare{number}": 0 for number in range(40)} | NORMAL_RECORD).items():
+        peer.publish(f"sensors/tank/{field}", [str(value)])
+    assert peer.wait(1)[0]["source"] == "sensors/tank"
+
+
+def test_sparkplug_births_outlive_a_crash(broker, gateway):
+    node = EdgeNode(dict.fromkeys(NORMAL_RECORD, "DOUBLE") | {"mode": "STRING"})
+    peer = broker.collect("cps/#")
+    edge = gateway(broker, "--format", "sparkplug").online()
+    for topic, payload in (node.birth(), node.device_birth(NORMAL_RECORD)):
+        peer.publish(topic, [payload], qos=0)
+    wait_for(lambda: "setpoint" in repr(peer.json("cps/gw/births/#")))
+    edge.kill()
+    gateway(broker, "--format", "sparkplug").online()
+    topic, payload = node.data({"setpoint": 80})
+    peer.publish(topic, [payload], qos=0)
+    assert peer.wait_until(lambda each: each["attack"], VERDICTS)["label"] == "tamper"
 
 
 def test_a_source_named_by_the_payload_cannot_leave_the_prefix(broker, gateway):

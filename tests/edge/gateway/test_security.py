@@ -12,7 +12,7 @@ from cps_edge.mqtt.client import Client
 from cps_edge.mqtt.failures import LinkFailed
 from cps_edge.mqtt.settings import PASSWORD_VARIABLE, BrokerSettings
 from tests.brokers import program
-from tests.edge.gateway.rig import STATUS, VERDICTS, alerted, counted, normal
+from tests.edge.gateway.rig import STATUS, VERDICTS, alerted, counted, normal, patched
 
 EXAMPLES = Path(__file__).parents[3] / "examples/gateway"
 PASSWORD = "s3cret-word"
@@ -81,6 +81,12 @@ def test_a_subscription_that_is_granted_but_forbidden_shows_as_silence(guarded, 
     log_in(gateway, broker, config="[alerts]\nsilent_after = 0.1").online()
     peer.publish("sensors/tank", normal(3))
     assert "ACL" in alerted(peer, "no-input")["detail"]
+
+
+def test_under_mqtt_3_a_forbidden_publish_shows_as_a_status_that_does_not_come_back(guarded, gateway):
+    hasty = patched("import cps_edge.service.gateway as module; module.QUIET_SECONDS = 0")
+    edge = log_in(gateway, guarded("topic read #"), "--protocol", "3.1.1", launcher=hasty)
+    edge.wait_log("ACL allows writing and reading cps/gw/#").wait_log("Nothing has arrived yet")
 
 
 def test_a_refused_subscription_is_named():
