@@ -9,7 +9,7 @@ from cps_edge.config import load_config
 from cps_export.deploy.package import build_package
 from cps_export.deploy.settings import gather_settings
 from cps_export.deploy.target import Target
-from cps_train.cli.main import main
+from tests.plant import START, tank
 
 
 @pytest.fixture
@@ -50,36 +50,6 @@ def package_index(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def pipeline(tmp_path_factory):
-    """A folder with a day of the demo's simulated history, and a later recording with attacks."""
-    folder = tmp_path_factory.mktemp("pipeline")
-    assert main(["demo", "--files-only", "-o", str(folder)]) == 0
-    history = folder / "history.csv"
-    history.write_text("".join(history.read_text().splitlines(keepends=True)[:8000]))
-    return folder
-
-
-@pytest.fixture(scope="session")
-def recipe_model(pipeline):
-    """`recipe_model(name)` gives the file of a model of the pipeline, trained once and with no search."""
-    quick = {"auto": "", "focal-lgbm": "rounds = 10\nleaves = 8\nfeatures = 6\nmax_rows = 1000"}
-
-    def model(recipe):
-        config, run, file = (pipeline / f"{recipe}{suffix}" for suffix in (".toml", "", ".onnx"))
-        if not file.exists():
-            config.write_text("[recipe]\n" + quick.get(recipe, "C = 10\nsigma = 1\nmax_rows = 1000"))
-            fit = [
-                "fit",
-                pipeline / "history.csv",
-                "--label",
-                "state",
-                "--recipe",
-                recipe,
-                "--config",
-                config,
-            ]
-            assert main([*map(str, fit), "--jobs", "1", "-o", str(run)]) == 0
-            assert main(["export", str(run), "--onnx", "-o", str(file)]) == 0
-        return file
-
-    return model
+def recording():
+    """JSON lines from a later day of the simulated tank, with two attacks."""
+    return tank(400, seed=1, start=START + 86_400).drop(columns="state").to_json(orient="records", lines=True)

@@ -1,7 +1,9 @@
 """Stand-ins for a gateway, all inside scratch folders: a dpkg root, an ARM root and a Pi-like image."""
 
+import json
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -20,6 +22,11 @@ def call(name, *arguments, check=True, **options):
     done = subprocess.run([program(name), *map(str, arguments)], capture_output=True, text=True, **options)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+def labels(model, recording, launcher=(sys.executable, "-m", "cps_edge")):
+    answer = call(*launcher, "predict", "--model", model, input=recording)
+    return [json.loads(line)["label"] for line in answer.stdout.splitlines()]
 
 
 class DebianRoot:

@@ -1,22 +1,22 @@
 """The arm64 package on emulated processors, in Debian's own arm64 Python."""
 
-import json
 import sys
 
 import pytest
 
 from cps_train.cli.main import main
 from cps_train.recipes import RECIPES
-from tests.export.deploy.systems import CPU_PARTS, ArmRoot, call
+from tests.export.deploy.systems import CPU_PARTS, ArmRoot, call, labels
+from tests.plant import tank, train
 
 pytestmark = pytest.mark.xdist_group("deploy")
 
 
 @pytest.fixture(scope="module")
-def package(package_index, recipe_model, tmp_path_factory):
+def package(package_index, context_model, tmp_path_factory):
     path = tmp_path_factory.mktemp("package") / "arm64.deb"
     options = ["--arch", "arm64", "--broker", "plant-broker", "--id", "arm", "-o", str(path)]
-    assert main(["package", str(recipe_model("auto")), *options]) == 0
+    assert main(["package", str(context_model), *options]) == 0
     return path
 
 
@@ -31,22 +31,25 @@ def test_the_package_is_at_most_40_mb(package):
     assert package.stat().st_size <= 40_000_000
 
 
-@pytest.mark.parametrize("cpu", CPU_PARTS)
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_arm_gives_the_desktops_labels(root, recipe, cpu, recipe_model, pipeline, broker, start_edge):
-    recording = (pipeline / "attacks.jsonl").read_text()
-    desktop = call(
-        sys.executable, "-m", "cps_edge", "predict", "--model", recipe_model(recipe), input=recording
-    )
-    expected = [json.loads(line)["label"] for line in desktop.stdout.splitlines()]
-    assert len(set(expected)) > 1
+@pytest.fixture(scope="module", params=RECIPES)
+def recipe_model(request, root, tmp_path_factory):
+    if request.param == "auto":
+        return root.path / "usr/share/cps-edge/model.onnx"
+    folder = tmp_path_factory.mktemp(request.param)
+    no_search = "rounds = 10\nleaves = 8" if request.param == "focal-lgbm" else "C = 10\nsigma = 1"
+    (folder / "quick.toml").write_text(f"[recipe]\n{no_search}")
+    return train(tank(1500), folder, "--recipe", request.param, "--config", str(folder / "quick.toml"))
 
-    model = root.path / "usr/share/cps-edge/model.onnx" if recipe == "auto" else recipe_model(recipe)
+
+@pytest.mark.parametrize("cpu", CPU_PARTS)
+def test_arm_gives_the_desktops_labels(root, recipe_model, cpu, recording, broker, start_edge):
+    expected = labels(recipe_model, recording)
+    assert len(set(expected)) > 1
     config = root.path / "usr/share/cps-edge/settings/config.toml"
-    options = ["--config", config, "--model", model, "--broker", broker.url]
+    options = ["--config", config, "--model", recipe_model, "--broker", broker.url]
     start_edge("run", *options, launcher=root.launcher(cpu)).online()  # which it is only after the self-test
     verdicts = broker.collect("cps/arm/verdicts/#")
-    broker.publish("sensors/pipeline", recording.splitlines())
+    broker.publish("sensors/tank", recording.splitlines())
     assert [each["label"] for each in verdicts.wait(len(expected))] == expected
 
 

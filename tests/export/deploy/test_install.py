@@ -4,11 +4,13 @@ import json
 import sys
 import venv
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 
 from tests.brokers import program
-from tests.export.deploy.systems import DebianRoot, call
+from tests.export.deploy.systems import DebianRoot, call, labels
+from tests.plant import tank
 
 pytestmark = pytest.mark.xdist_group("deploy")
 
@@ -54,58 +56,52 @@ def desktop(package_index, tmp_path_factory):
     return Environment(tmp_path_factory.mktemp("desktop"))
 
 
-def labels(command, model, pipeline):
-    answer = call(*command, "predict", "--model", model, input=(pipeline / "attacks.jsonl").read_text())
-    return [json.loads(line)["label"] for line in answer.stdout.splitlines()]
-
-
-def test_the_base_install_scores_with_no_training_library(wheel, tmp_path, recipe_model, pipeline):
-    gateway, model = Environment(tmp_path), recipe_model("auto")
+def test_the_base_install_scores_with_no_training_library(wheel, tmp_path, context_model, recording):
+    gateway = Environment(tmp_path)
     gateway.install(wheel)
     installed = {each["name"].lower() for each in json.loads(gateway.pip("list", "--format=json").stdout)}
     assert "onnxruntime" in installed
     assert not installed & TRAINING
-    expected = labels([sys.executable, "-m", "cps_edge"], model, pipeline)
-    assert labels([tmp_path / "venv/bin/cps-edge"], model, pipeline) == expected
+    assert labels(context_model, recording, [tmp_path / "venv/bin/cps-edge"]) == labels(
+        context_model, recording
+    )
     refusal = gateway.run("cps-train", "fit", "history.csv", check=False)
     assert (refusal.returncode, "[train]" in refusal.stderr) == (1, True)
 
 
 @pytest.mark.parametrize("source", ["git", "wheel"])
-def test_an_install_does_the_main_job(source, desktop, wheel, pipeline, broker, start_edge):
+def test_an_install_does_the_main_job(source, desktop, wheel, recording, broker, start_edge):
     if source == "git" and not (CHECKOUT / ".git").exists():
         pytest.skip("the source is not a git repository")
-    url = f"git+{CHECKOUT.as_uri()}" if source == "git" else wheel.as_uri()
+    # An older pip takes a git URL only with a host.
+    url = f"git+file://localhost{quote(str(CHECKOUT))}" if source == "git" else wheel.as_uri()
     desktop.install(f"cps-detect[train] @ {url}")
     found = desktop.run("python", "-c", "import cps_edge; print(cps_edge.__file__)").stdout
     assert Path(found).is_relative_to(desktop.folder)
 
-    desktop.run("cps-train", "fit", pipeline / "history.csv", "--label", "state", "--jobs", 1, "-o", source)
+    tank(1500).to_csv(desktop.folder / "history.csv", index=False)
     model = desktop.folder / f"{source}.onnx"
+    desktop.run("cps-train", "fit", "history.csv", "--label", "state", "--jobs", 1, "-o", source)
     desktop.run("cps-train", "export", source, "--onnx", "-o", model)
     launcher = [desktop.folder / "venv/bin/cps-edge"]
     start_edge("run", "--broker", broker.url, "--model", model, launcher=launcher).online()
-    verdicts, recording = (
-        broker.collect("cps/+/verdicts/#"),
-        (pipeline / "attacks.jsonl").read_text().splitlines(),
-    )
-    broker.publish("sensors/pipeline", recording)
-    assert {"normal", "command-injection"} <= {each["label"] for each in verdicts.wait(len(recording))}
+    verdicts, records = broker.collect("cps/+/verdicts/#"), recording.splitlines()
+    broker.publish("sensors/tank", records)
+    assert {"normal", "tamper"} <= {each["label"] for each in verdicts.wait(len(records))}
 
 
 def test_an_installed_wheel_builds_an_amd64_package_that_runs(
-    desktop, wheel, recipe_model, pipeline, tmp_path
+    desktop, wheel, context_model, recording, tmp_path
 ):
     program("/usr/bin/python3.11")
     desktop.install(f"{wheel}[train]")
     package, root = tmp_path / "amd64.deb", DebianRoot(tmp_path / "root")
-    desktop.run("cps-train", "package", recipe_model("auto"), "--arch=amd64", "--broker=plant", "-o", package)
+    desktop.run("cps-train", "package", context_model, "--arch=amd64", "--broker=plant", "-o", package)
     assert package.stat().st_size <= 40_000_000
 
     root.dpkg("-i", package)
     assert root.dpkg("--verify", "cps-edge").stdout == ""
-    expected = labels([sys.executable, "-m", "cps_edge"], recipe_model("auto"), pipeline)
-    model = root.path / "usr/share/cps-edge/model.onnx"
-    assert labels([root.path / "usr/bin/cps-edge"], model, pipeline) == expected
+    model, command = root.path / "usr/share/cps-edge/model.onnx", root.path / "usr/bin/cps-edge"
+    assert labels(model, recording, [command]) == labels(context_model, recording)
     root.dpkg("--purge", "cps-edge")
     assert not [name for name in root.files() if "cps-edge" in name]

@@ -45,12 +45,12 @@ def wheels(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def package(recipe_model, wheels, tmp_path, capsys):
+def package(context_model, wheels, tmp_path, capsys):
     """`package(*options)` gives the status and all output, and unpacks a new package into `tmp_path`."""
-    model, path = recipe_model("auto"), tmp_path / "out.deb"
+    path = tmp_path / "out.deb"
 
     def run(*options):
-        status = main(list(map(str, ["package", model, "--wheels", wheels, "-o", path, *options])))
+        status = main(list(map(str, ["package", context_model, "--wheels", wheels, "-o", path, *options])))
         assert path.exists() == (status == 0)
         if status == 0:
             call("dpkg-deb", "--raw-extract", path, tmp_path / "out")
