@@ -80,6 +80,12 @@ class ContextPlan(Part, frozen=True):
     """A longer jump in a stream's time, either way, starts its context afresh."""
     warmup: Count
     """So many records of a fresh stream are judged alone."""
+    repeat: Field | None = None
+    """If given, another: 1 where all of a record's values are those of a recent one, as in a replay."""
+
+    @property
+    def derived(self) -> tuple[Field, ...]:
+        return (self.gap, self.repeat) if self.repeat else (self.gap,)
 
 
 class Check(Part, frozen=True):
@@ -153,8 +159,8 @@ class Manifest(Part, frozen=True, kw_only=True):
 
     @property
     def watched(self) -> tuple[Field, ...]:
-        """What a verdict can blame: the fields and, with context, the gap between records."""
-        return (*self.fields, self.context.gap) if self.context else self.fields
+        """What a verdict can blame: the fields, and those that context derives from whole records."""
+        return (*self.fields, *self.context.derived) if self.context else self.fields
 
     @property
     def context_features(self) -> tuple[ContextFeature, ...]:

@@ -1,5 +1,6 @@
 """Adding each stream's past to its rows. Training and the gateway both use this code."""
 
+from array import array
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from math import isnan, nan
@@ -8,15 +9,16 @@ import numpy as np
 
 from cps_edge.arrays import Floats, Indices
 from cps_edge.model.manifest import ContextPlan, Field
-from cps_edge.records.features import KINDS, Feature
+from cps_edge.records.features import KINDS, NEVER, Feature, SinceSeen
 
 MAX_STREAMS = 10_000
 _IDLE_RECORDS = 1_000_000
 _SLICE = 4096
+_ANY = Field("")
 
 
 class _Stream:
-    __slots__ = ("count", "features", "last_use", "results", "time")
+    __slots__ = ("count", "features", "last_use", "results", "seen", "time")
 
     def __init__(self, features: list[Feature], time: float) -> None:
         self.last_use = 0
@@ -25,6 +27,7 @@ class _Stream:
     def start(self, features: list[Feature], time: float) -> None:
         self.features, self.results = features, [nan] * len(features)
         self.time, self.count = time, 0
+        self.seen = SinceSeen(_ANY, 1)
 
 
 class Context:
@@ -32,18 +35,18 @@ class Context:
 
     def __init__(self, plan: ContextPlan, fields: Sequence[Field]) -> None:
         self._plan = plan
-        self._watched = (*fields, plan.gap)
+        self._watched = (*fields, *plan.derived)
         self._followers: dict[int, list[int]] = {}
         for position, feature in enumerate(plan.features):
             self._followers.setdefault(feature.field, []).append(position)
-        self._blank = [nan] * (1 + len(plan.features))
+        self._blank = [nan] * (len(plan.derived) + len(plan.features))
         self._warming: dict[Hashable, _Stream] = {}
         self._established: dict[Hashable, _Stream] = {}
         self._records = self._last_sweep = 0
         self._events: Counter[str] = Counter()
 
     def extend(self, name: Hashable, time: float, row: list[float]) -> list[float]:
-        """The row, followed by the gap since the stream's last record and the plan's features."""
+        """The row, followed by the plan's derived fields and its features."""
         self._records += 1
         stream = self._established.get(name) or self._warming.get(name) or self._admit(name, time)
         if stream is None:
@@ -55,6 +58,8 @@ class Context:
         # A record that comes slightly out of order counts as simultaneous.
         time = max(time, stream.time)
         values = [*row, time - stream.time if stream.count else nan]
+        if self._plan.repeat:
+            values.append(float(stream.seen.step(hash(array("d", row).tobytes()), time) != NEVER))
         features, results = stream.features, stream.results
         for column, positions in self._followers.items():
             if not isnan(value := values[column]):

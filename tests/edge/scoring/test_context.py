@@ -10,11 +10,11 @@ from cps_edge.records.context import Context
 from cps_edge.records.features import KINDS, NEVER
 
 FIELDS = [Field("a", low=0, high=10), Field("b", low=0, high=10)]
-EVERY_KIND = tuple(ContextFeature(kind, field, 2) for kind in KINDS for field in range(3))
+EVERY_KIND = tuple(ContextFeature(kind, field, 2) for kind in KINDS for field in range(4))
 
 
 def make(features=EVERY_KIND, warmup=1):
-    return Context(ContextPlan(Field("gap", low=0, high=5), features, max_gap=10, warmup=warmup), FIELDS)
+    return Context(ContextPlan(Field("gap", low=0, high=5), features, 10, warmup, Field("repeat")), FIELDS)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +65,12 @@ def test_a_jump_in_time_is_a_fresh_start(jump):
         np.testing.assert_array_equal(row, fresh.extend(*arguments))
         assert np.isnan(row[2:]).all() == (step < 2)
     assert used.counters()["context_restarts"] == 1
+
+
+def test_a_repeat_is_of_the_whole_record():
+    stream = make(())
+    rows = [[1, 2], [1, 3], [2, 2], [1, 3.0], [1, nan], [1, float("nan")]]
+    assert [stream.extend("", time, row)[3] for time, row in enumerate(rows)][1:] == [0, 0, 1, 0, 1]
 
 
 def test_one_wild_value_soon_leaves_the_average():

@@ -74,6 +74,12 @@ def test_a_flag_ends_with_its_cause(folder, later):
     assert flagged(folder, later)[560:600].sum() <= 2
 
 
+def test_a_loop_of_normal_records_is_flagged(folder, later):
+    readings = later.columns.drop("timestamp")
+    later.loc[500:559, readings] = np.tile(later.loc[490:499, readings], (6, 1))
+    assert "repeat of a recent record" in [reason.field for reason in verdicts(folder, later)[545].reasons]
+
+
 def test_flooding_shows_in_the_pace(folder, later):
     later.loc[500:, "timestamp"] = later.loc[500, "timestamp"] + np.arange(500) / 20
     assert "seconds since the last record" in [

@@ -13,6 +13,7 @@ from cps_train.recipes.auto.limits import BLOCKS, FIRST_JUDGED, Trial, calibrate
 from cps_train.recipes.auto.relations import relation_checks
 from cps_train.recipes.auto.table import Table
 
+_RARE_REPEATS = 0.05
 _MOST_ROWS = 100_000
 _MOST_CELLS = 6_000_000
 
@@ -56,6 +57,8 @@ def learn_normality(
         others += [proposals.rate_check(table, index) for index in counters]
         others += [proposals.frozen_check(table, index) for index in numeric if table.fields[index].spread]
         others.append(proposals.flood_check(table))
+        if np.nansum(table[table.repeat][rows]) < _RARE_REPEATS * len(rows):
+            others.append(proposals.replay_check(table))
     held += [trial for trial in trials_of(others) if not trial.drifts()]
     if not held:
         return Normality([], 0.0)

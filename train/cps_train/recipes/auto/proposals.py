@@ -58,6 +58,11 @@ def frozen_check(table: Table, index: int) -> Band:
     return Band("frozen", ((movement,),), (1.0,), tolerance(table.fields[index]), floor_only=True)
 
 
+def replay_check(table: Table) -> Band:
+    """Most of the latest records are exact repeats."""
+    return Band("replay", ((ContextFeature("mean", table.repeat, SPAN),), (table.repeat,)), (1.0,), 0.5)
+
+
 def flood_check(table: Table) -> Band:
     """Records come far faster than they ever did."""
     return Band(

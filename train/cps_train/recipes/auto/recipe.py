@@ -31,8 +31,7 @@ _MOST_TIMED_ROWS = 300_000
 _MOST_TIMED_CELLS = 8_000_000
 # Later data is never quite like validation rows, so only part of the false-alarm budget is spent on them.
 _SPENT = 0.9
-_SPENT_ON_UNKNOWN = 0.25
-_SPENT_ON_UNKNOWN_ALONE = 0.5
+_SPENT_ON_UNKNOWN = 0.5
 _ROWS_TIMES_CLASSES = 800_000
 _RESERVED_BYTES = 3000
 
@@ -87,8 +86,7 @@ class _Training:
         normal = rows[table.rows.labels[rows] == NORMAL]
         if table.rows.times is None:
             normal = np.random.default_rng(self._task.seed).permutation(normal)
-        spent = _SPENT_ON_UNKNOWN if self._labelled else _SPENT_ON_UNKNOWN_ALONE
-        return learn_normality(table, normal, self._counters, budget, spent * budget)
+        return learn_normality(table, normal, self._counters, budget, _SPENT_ON_UNKNOWN * budget)
 
     def _final_normality(self) -> Normality:
         """With labelled attacks the classifier can stand alone. Without, a history that cannot be trusted is refused."""

@@ -58,14 +58,15 @@ def select_columns(
     followed = [
         index for index in ranked if isinstance(index, int) and index in plain and _varies(table[index])
     ]
-    features: list[Column] = [ContextFeature("rate", index) for index in counters]
+    features: list[Column] = [table.gap, table.repeat, ContextFeature("mean", table.repeat, 4)]
+    features += [ContextFeature("rate", index) for index in counters]
     for index in [table.gap, *followed[:most_fields]]:
         features += _candidates(index, table.watched[index])
     for count in (len(features), *(count for count in _COUNTS if count < len(features))):
         progress(f"trying {count} context features")
-        columns = [*plain, table.gap, *features[:count]]
+        columns = [*plain, *features[:count]]
         loss, ranked = attempt(columns)
-        features = [column for column in ranked if isinstance(column, ContextFeature)]
+        features = [column for column in ranked if table.is_context(column)]
         if count <= _COUNTS[1]:
             attempts.append((loss, columns))
             if loss > 1.25 * min(each for each, _ in attempts[1:]) + 0.005:

@@ -12,6 +12,7 @@ from cps_train.recipes.auto.table import Table
 
 MOST_SUSPECTS = 12
 _BLOCKS = 12
+_ODD_BLOCKS = 0.3
 _TAIL = 0.002
 _MARGIN = 2.0
 _FEWEST_ROWS = 8
@@ -20,7 +21,7 @@ _MOST_SHARE = 0.2
 
 
 def find_suspects(table: Table, normal: Indices, expectations: Sequence[Expectation]) -> tuple[Suspect, ...]:
-    """The learned limits stretch to cover such rows, so these are judged by the limits of a typical block."""
+    """The learned limits stretch to cover such rows, so these are judged by limits that most blocks keep to."""
     times = table.rows.times
     if times is None:
         return ()
@@ -60,6 +61,7 @@ def _outside_typical_limits(sums: Floats, tolerance: float) -> Mask:
     if len(known) < _BLOCKS:
         return np.zeros(sums.shape[1], dtype=bool)
     blocks = np.array_split(known, _BLOCKS)
-    low, high = np.median([np.quantile(block, (_TAIL, 1 - _TAIL)) for block in blocks], axis=0)
+    lows, highs = np.transpose([np.quantile(block, (_TAIL, 1 - _TAIL)) for block in blocks])
+    low, high = np.quantile(lows, _ODD_BLOCKS), np.quantile(highs, 1 - _ODD_BLOCKS)
     outside: Mask = (np.abs(sums - (low + high) / 2) > _MARGIN * (high - low) / 2 + tolerance).all(axis=0)
     return outside

@@ -16,7 +16,10 @@ from cps_train.evaluation.alerting import source_gaps
 Column = int | ContextFeature
 """A position in the manifest's watched fields, or something computed from one."""
 
-GAP = "seconds since the last record"
+_GAP = "seconds since the last record"
+_REPEAT = Field(
+    "repeat of a recent record", required=False, low=0.0, high=0.0, typical=0.0, spread=1.0, step=1.0
+)
 WARMUP = 16
 _FEWEST_RECORDS_A_SOURCE = 5 * WARMUP
 _RESTARTED_SHARE = 0.15
@@ -38,15 +41,15 @@ def empty_plan(rows: Rows) -> ContextPlan | None:
     # A gap that training hardly saw would make every feature look strange, so it starts the context afresh.
     longest = 1.5 * float(np.quantile(gaps[gaps > 0], 0.999, method="lower"))
     usual = gaps[gaps <= longest].round(6)[:, None]
-    (gap,) = describe_fields([Field(GAP)], usual, np.ones(len(usual), dtype=bool))
-    return ContextPlan(structs.replace(gap, required=False), (), float(f"{longest:.4g}"), WARMUP)
+    (gap,) = describe_fields([Field(_GAP)], usual, np.ones(len(usual), dtype=bool))
+    return ContextPlan(structs.replace(gap, required=False), (), float(f"{longest:.4g}"), WARMUP, _REPEAT)
 
 
 class Table:
     def __init__(self, rows: Rows, fields: Sequence[Field], plan: ContextPlan | None) -> None:
         self.rows, self.fields, self.plan = rows, tuple(fields), plan
-        self.watched = (*fields, plan.gap) if plan else self.fields
-        self.gap = len(fields)
+        self.watched = (*fields, *plan.derived) if plan else self.fields
+        self.gap, self.repeat = len(fields), len(fields) + 1
         self._columns: dict[Column, Floats] = dict(enumerate(rows.values.T))
 
     def __getitem__(self, column: Column) -> Floats:
@@ -62,7 +65,7 @@ class Table:
             features = tuple(column for column in missing if not isinstance(column, int))
             context = Context(structs.replace(self.plan, features=features), self.fields)
             computed = context.extend_all(self.rows.streams, self.rows.times, self.rows.values)
-            names: list[Column] = [self.gap, *features]
+            names: list[Column] = [self.gap, self.repeat, *features]
             self._columns.update(zip(names, computed[:, self.gap :].T.copy(), strict=True))
 
     def matrix(self, columns: Sequence[Column], which: Indices | slice = slice(None)) -> Floats:
@@ -70,7 +73,7 @@ class Table:
         return np.array([self._columns[column][which] for column in columns]).T
 
     def is_context(self, column: Column) -> bool:
-        return not isinstance(column, int) or column == self.gap
+        return not isinstance(column, int) or column >= self.gap
 
     def restarted(self, random: np.random.Generator) -> tuple["Table", Indices]:
         """Short stretches as a gateway would see them just after a start, with some records lost.
@@ -97,4 +100,6 @@ class Table:
         described = tuple(
             structs.replace(each, typical=typical_value(self[each][normal])) for each in features
         )
-        return structs.replace(self.plan, features=described), [*range(self.gap + 1), *features]
+        repeat = self.plan.repeat if self.repeat in map(field_of, context) else None
+        plan = structs.replace(self.plan, features=described, repeat=repeat)
+        return plan, [*range(self.gap + len(plan.derived)), *features]
