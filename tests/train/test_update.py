@@ -48,7 +48,7 @@ def run(unlabelled, tmp_path):
     [
         ("auto", ""),
         ("pso-svm", "C = 10\nsigma = 1"),
-        ("bdt-svm", "C = 10\nsigma = 1"),
+        ("bdt-svm", ""),
         ("focal-lgbm", "rounds = 20"),
     ],
 )
