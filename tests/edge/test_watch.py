@@ -12,6 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from cps_edge.alerts import evidence, ledger, sources
+from cps_edge.alerts.drift import Recent, measure_drift
 from cps_edge.alerts.settings import AlertSettings
 from cps_edge.alerts.watch import MAX_SOURCE_PROBLEMS, TROUBLE_SECONDS, Watch
 from cps_edge.model.manifest import Class, Field, Manifest, Provenance
@@ -262,6 +263,13 @@ def test_drift_says_how_far_each_field_sits_and_how_often_it_is_blamed():
     assert (drift["records"], drift["flagged"], drift["drifting"]) == (500, 0.6, ["level"])
     assert drift["fields"]["level"] == {"shift": 4.0, "outside": pytest.approx(0.6, abs=0.01), "flagged": 0.6}
     assert drift["fields"]["flow"] == {"shift": 0.0, "outside": 0.0, "flagged": 0.0}
+
+
+def test_blame_on_timing_counts_as_flagged_but_names_no_field():
+    recent = Recent(MANIFEST.fields, 100)
+    recent.extend(np.ones((60, 4)), [(2, 3)] * 60)
+    drift = measure_drift(recent)
+    assert (drift.flagged, drift.drifting, list(drift.fields)) == (1, [], ["level", "flow"])
 
 
 def test_drift_does_not_depend_on_batches():

@@ -50,7 +50,8 @@ class Recent:
 
     def blame_shares(self) -> dict[int, float]:
         """The share of the records in which each field was blamed. Those most often blamed first lead."""
-        counts = Counter(chain.from_iterable(self.blamed))
+        # Verdicts can also blame the gap between records or a repeat, which are no fields of the plant's.
+        counts = Counter(each for each in chain.from_iterable(self.blamed) if each < len(self.fields))
         leads = Counter(fields[0] for fields in self.blamed if fields)
         ranked = sorted(counts, key=lambda field: (leads[field], counts[field]), reverse=True)
         return {field: counts[field] / len(self.blamed) for field in ranked}

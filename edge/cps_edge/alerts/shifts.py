@@ -8,7 +8,7 @@ import numpy as np
 from cps_edge.alerts.drift import Recent, share_outside
 from cps_edge.alerts.incidents import Incident
 from cps_edge.arrays import Floats
-from cps_edge.model.manifest import Manifest
+from cps_edge.model.manifest import Field
 
 LASTING_RECORDS = 200
 _MAX_SOURCES = 64
@@ -17,14 +17,14 @@ _STEADY_SPREADS = 2
 
 
 class Shifts:
-    def __init__(self, manifest: Manifest) -> None:
-        self._manifest = manifest
+    def __init__(self, fields: Sequence[Field]) -> None:
+        self._fields = fields
         self._followed: dict[str, Recent] = {}
         self._fresh: set[str] = set()
 
     def follow(self, source: str) -> None:
         if source not in self._followed and len(self._followed) < _MAX_SOURCES:
-            self._followed[source] = Recent(self._manifest.watched, LASTING_RECORDS)
+            self._followed[source] = Recent(self._fields, LASTING_RECORDS)
 
     def observe(self, sources: Sequence[str], features: Floats, blamed: Sequence[tuple[int, ...]]) -> None:
         if not self._followed:
@@ -46,13 +46,13 @@ class Shifts:
                 self._followed[incident.source] = earlier[incident.source]
             own = [index for index in shifted.get(incident.source, ()) if index in incident.fields_at]
             if own and incident.records >= LASTING_RECORDS * _BLAMED_SHARE:
-                yield incident, _description([self._manifest.watched[index].name for index in own])
+                yield incident, _description([self._fields[index].name for index in own])
 
     def _shifted_fields(self, recent: Recent) -> list[int]:
         if len(recent.blamed) < LASTING_RECORDS:
             return []
         # Records that repeat are a replay or a frozen link, unless their values are new.
-        distinct = {row.tobytes() for row in recent.values[:, : len(self._manifest.fields)]}
+        distinct = {row.tobytes() for row in recent.values}
         moving = len(distinct) > recent.size / 2
         shifted = []
         for index, share in recent.blame_shares().items():

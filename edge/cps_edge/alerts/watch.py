@@ -133,8 +133,8 @@ class Watch:
 
     def _adopt(self, manifest: Manifest) -> None:
         self._manifest = manifest
-        self._incidents, self._shifts = Incidents(manifest), Shifts(manifest)
-        self._recent = Recent(manifest.watched, DRIFT_RECORDS)
+        self._incidents, self._shifts = Incidents(manifest), Shifts(manifest.fields)
+        self._recent = Recent(manifest.fields, DRIFT_RECORDS)
         self._drift = None
 
     def _observe_singly(self, scored: Scored) -> list[Alert]:
