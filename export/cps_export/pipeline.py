@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from cps_edge import __version__
 from cps_edge.arrays import Floats
@@ -31,7 +31,7 @@ _SAFE_IN_FLOAT32 = 1e15
 
 def export_pipeline(
     pipeline: Any,
-    X: ArrayLike,
+    X: pd.DataFrame | NDArray[Any],
     y: ArrayLike,
     path: str | PathLike[str],
     *,

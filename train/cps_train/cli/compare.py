@@ -79,6 +79,6 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _cells(entry: Entry) -> list[str]:
-    shares = (percent(entry.figures and getattr(entry.figures, name)) for name in _SHARES.values())
+    shares = (percent(getattr(entry.figures, name, None)) for name in _SHARES.values())
     costs = (entry.fit_seconds, entry.size and entry.size / 1000, entry.row_microseconds)
     return [entry.name, *shares, *("-" if each is None else f"{each:,.1f}" for each in costs)]

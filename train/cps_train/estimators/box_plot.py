@@ -10,15 +10,15 @@ from cps_export.stages import Fences
 from cps_train.estimators.base import ColumnMap, finite
 
 _DEVIATION_OVER_MEAN = 1.3
-# A bell curve's deviation is 0.74 interquartile ranges and a sine wave's 0.5, wherever they are centred.
-_DEVIATION_OVER_IQR = 3.0
+# A bell curve's deviation is 0.74 interquartile ranges. At 10, scaling would crush all ordinary values.
+_DEVIATION_OVER_IQR = 10.0
 
 
 class BoxPlotDiscretiser(ColumnMap):
     """Turns a column into 1 beyond its quartiles by more than `whisker` interquartile ranges, and else 0.
 
     It treats the given `columns`. By default it finds those ruled by their outliers: the deviation is above
-    1.3 times the absolute mean, and also above three interquartile ranges, which spares a signal that merely
+    1.3 times the absolute mean, and also above ten interquartile ranges, which spares a signal that merely
     swings about zero. A missing value in such a column becomes 0.
     """
 

@@ -71,8 +71,8 @@ class KernelMachine(ClassifierMixin, BaseEstimator):
         for column, (rows, (row_weights, _)) in enumerate(zip(members, machines, strict=True)):
             weights[rows, column] = row_weights
         self.offsets_ = np.array([offset for _, offset in machines])
-        used = weights.any(axis=1)
-        used[0] |= not used.any()
+        # Where the rows say nothing every weight is 0, and a kernel still needs one vector.
+        used = np.flatnonzero(weights.any(axis=1)).tolist() or [0]
         self._keep(values[used], weights[used])
         if self.max_vectors is not None and self.max_vectors < len(self.vectors_):
             self._keep(*next(reduced_sets(self.vectors_, self.weights_, self.gamma_, [self.max_vectors])))

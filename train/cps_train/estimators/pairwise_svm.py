@@ -23,7 +23,8 @@ class PairwiseSvm(KernelMachine):
 
     def _combine(self, against_positive: Floats, against_negative: Floats) -> Floats:
         shares: Floats = 1 / (1 + against_positive @ (self.sides_ > 0) + against_negative @ (self.sides_ < 0))
-        return shares / shares.sum(axis=1, keepdims=True)
+        shares /= shares.sum(axis=1, keepdims=True)
+        return shares
 
     def _combining_stage(self) -> Stage:
         return PairwiseCoupling(self.sides_)

@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from cps_edge.model.manifest import Class, Field
 from cps_train.data.rows import Rows
+from cps_train.data.split import row_groups
 from cps_train.estimators.columns import KeepColumns
 from cps_train.estimators.gain_ratio import GainRatioWeights
 from cps_train.estimators.lgp import LgpSelector
@@ -19,32 +20,34 @@ from cps_train.estimators.rough_set import RoughSetSelector
 from cps_train.estimators.svdf import SvdfSelector
 from cps_train.estimators.tree_svm import BalancedTreeSvm
 from cps_train.estimators.value_difference import ValueDifferenceScaler
-from cps_train.evaluation.charts import Bars, Branch, Tree
+from cps_train.evaluation.charts import Bars, Branch, Chart, Tree
 from cps_train.recipes.options import Count, RowCount, read_options
 from cps_train.recipes.sampling import thinned, thinning_notes, varying_columns
 from cps_train.recipes.steps import Steps, fit_steps
 from cps_train.recipes.svm_fit import fit_svm
-from cps_train.recipes.svm_search import Search, SvmOptions
+from cps_train.recipes.svm_search import CLEAR_GAIN, Kernel, Search, SvmOptions
 from cps_train.recipes.task import Fitted, Task
 
 Scaling = Literal["value-difference", "bin-number"]
 
+_MOST_ROWS = 85_000
+DISTINCT_ROWS = 20_000
+_DEPARTURE = "Bins are scaled by their number, which validated clearly better than value difference."
 _SELECTION_ROWS = 6000
 _SELECTION_CELLS = 1_500_000
-_CLEAR_GAIN = 0.02
 
 
 class Options(SvmOptions, frozen=True):
     max_cuts: Annotated[int, Meta(ge=1, le=1000)] | None = None
     scaling: Scaling | None = None
     features_each: Count = 6
-    max_rows: RowCount = 20_000
+    max_rows: RowCount | None = None
 
 
 def fit(task: Task) -> Fitted:
     options = read_options(task, Options)
     varying_columns(task.rows)
-    sample = thinned(task.rows, options.max_rows, task.seed)
+    sample = thinned(task.rows, options.max_rows or _MOST_ROWS, task.seed)
     # Few rows fill few bins, and a nearly empty bin's class shares are noise.
     cuts = options.max_cuts or int(np.clip(np.sqrt(len(sample)) / 4, max(3, len(sample.classes)), 32))
 
@@ -53,34 +56,28 @@ def fit(task: Task) -> Fitted:
     kept = sorted({column for chosen in choices.values() for column in chosen})
     fields = [task.fields[column] for column in kept]
     front, rows = fit_steps([KeepColumns(columns=kept)], sample)
+    if not options.max_rows:
+        # The SVMs' cost grows with the square of the rows that still differ once they are binned.
+        binned = fit_steps(_encoding(fields, cuts, "bin-number"), rows)[1]
+        rows = thinned(rows, len(rows) * DISTINCT_ROWS // int(row_groups(binned.values).max() + 1), task.seed)
 
-    scalings: list[Scaling] = [options.scaling] if options.scaling else ["value-difference", "bin-number"]
-    pipelines = [[*_encoding(fields, cuts, scaling), GainRatioWeights()] for scaling in scalings]
-    searches = [Search(steps, rows, options, task) for steps in pipelines]
-    # Distance from the lowest bin gives bins of two different classes the same number.
-    departs = (
-        len(searches) > 1 and searches[1].untuned_fitness() > searches[0].untuned_fitness() + _CLEAR_GAIN
-    )
-    kernel = searches[departs].run()
+    scaling, kernel = _tuned(rows, fields, cuts, options, task)
     tree = BalancedTreeSvm(C=kernel.C, gamma=kernel.gamma)
-    svm = fit_svm(front, pipelines[departs], tree, rows, task, compact=options.compact)
+    svm = fit_svm(front, _preparation(fields, cuts, scaling), tree, rows, task, compact=options.compact)
 
     notes = [
-        *thinning_notes(sample, task.rows),
+        *thinning_notes(rows, task.rows),
         *(
             f"{name} chose {', '.join(task.fields[i].name for i in chosen)}."
             for name, chosen in choices.items()
         ),
         f"Their union has {len(kept)} of {len(task.fields)} fields, each cut at up to {cuts} points.",
-        *(
-            ["Bins are scaled by their number, which validated clearly better than value difference."]
-            * departs
-        ),
+        *([_DEPARTURE] if scaling == "bin-number" and not options.scaling else []),
         kernel.note,
-        *svm.notes,
+        svm.note,
     ]
     weights = {"gain ratio": svm.pipeline[-2].ratios_.tolist()}
-    charts = (
+    charts: tuple[Chart, ...] = (
         Tree("Tree of SVMs", _branch(range(len(rows.classes)), list(svm.pipeline[-1].sides_), rows.classes)),
         Bars("Feature weights", "gain ratio", [field.name for field in fields], weights),
         *kernel.charts,
@@ -92,6 +89,32 @@ def _encoding(fields: Sequence[Field], cuts: int, scaling: Scaling) -> Steps:
     text = [index for index, field in enumerate(fields) if field.vocabulary is not None]
     scaler = ValueDifferenceScaler() if scaling == "value-difference" else MeanFiller()
     return [NaiveScaler(max_cuts=cuts, categorical=text), scaler]
+
+
+def _preparation(fields: Sequence[Field], cuts: int, scaling: Scaling) -> Steps:
+    return [*_encoding(fields, cuts, scaling), GainRatioWeights()]
+
+
+def _tuned(
+    rows: Rows, fields: Sequence[Field], cuts: int, options: Options, task: Task
+) -> tuple[Scaling, Kernel]:
+    """The paper's scaling and the best kernel for it, unless plain bin numbers do clearly better.
+
+    Value difference can give the bins of two classes one number, and neighbouring bins distant ones, so that
+    a slight drift changes the verdict. Hence the validation rows drift too.
+    """
+    numbers = [index for index, field in enumerate(fields) if field.vocabulary is None]
+
+    def search(scaling: Scaling) -> Search:
+        return Search(_preparation(fields, cuts, scaling), rows, options, task, drifting=numbers)
+
+    if options.scaling:
+        return options.scaling, search(options.scaling).run()
+    published, plain = search("value-difference"), search("bin-number")
+    published_kernel, plain_kernel = published.run(), plain.run()
+    if plain.validate(plain_kernel) > published.validate(published_kernel) + CLEAR_GAIN:
+        return "bin-number", plain_kernel
+    return "value-difference", published_kernel
 
 
 def _choices(rows: Rows, task: Task, cuts: int, options: Options) -> dict[str, list[int]]:

@@ -4,16 +4,18 @@ from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
+from msgspec.structs import replace
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
 from cps_edge.errors import UserError
+from cps_train.data.rows import Rows
 from cps_train.estimators.box_plot import BoxPlotDiscretiser
 from cps_train.estimators.columns import KeepColumns
 from cps_train.estimators.mean_filler import MeanFiller
 from cps_train.estimators.pairwise_svm import PairwiseSvm
-from cps_train.estimators.smote import BalancingSmote
-from cps_train.evaluation.charts import Bars
+from cps_train.estimators.smote import Smote
+from cps_train.evaluation.charts import Bars, Chart
 from cps_train.recipes.balance import balance_chart
 from cps_train.recipes.options import RowCount, positions, read_options
 from cps_train.recipes.sampling import thinned, thinning_notes, varying_columns
@@ -38,28 +40,44 @@ def fit(task: Task) -> Fitted:
             f"pso-svm fits an SVM for each pair of classes and takes up to {_MOST_CLASSES}, not "
             f"{len(task.rows.classes)}; merge classes or choose another recipe"
         )
-    front, scaled = fit_steps(scaling_steps(task, options), task.rows)
-    rows = thinned(scaled, options.max_rows, task.seed)
-    steps = [BalancingSmote(random_state=task.seed), *projection_steps(options)]
-    kernel = Search(steps, rows, options, task).run()
-    svm = fit_svm(
-        front, steps, PairwiseSvm(C=kernel.C, gamma=kernel.gamma), rows, task, compact=options.compact
-    )
+    steps = [Smote(together=True, random_state=task.seed), *projection_steps(options)]
 
+    def scaled(options: Options) -> tuple[Steps, Rows, Search]:
+        front, rows = fit_steps(scaling_steps(task, options), task.rows)
+        rows = thinned(rows, options.max_rows, task.seed)
+        return front, rows, Search(steps, rows, options, task)
+
+    front, rows, search = scaled(options)
     names = [task.fields[index].name for index in front[0].selected_]
+    fenced = ", ".join(names[index] for index in front[1].columns_)
+    box_plot_note = f"Discretised by box plot: {fenced or 'no field'}."
+    # The rule also takes a field that is mostly zero, though its size may be what tells the classes apart.
+    if fenced and options.discretise is None:
+        unfenced = scaled(replace(options, discretise=()))
+        if unfenced[-1].clearly_beats(search):
+            front, rows, search = unfenced
+            box_plot_note = f"Not discretised, since that validated clearly worse: {fenced}."
+    kernel = search.run()
+    svm = PairwiseSvm(C=kernel.C, gamma=kernel.gamma)
+    fitted = fit_svm(front, steps, svm, rows, task, compact=options.compact)
+
     dropped = [field.name for field in task.fields if field.name not in names]
-    pca = svm.pipeline["pca"]
-    notes = [
-        *([f"Dropped as constant: {', '.join(dropped)}."] if dropped else []),
-        f"Discretised by box plot: {', '.join(names[i] for i in front[1].columns_) or 'no field'}.",
+    pca = fitted.pipeline["pca"]
+    notes = (
+        f"Dropped as constant: {', '.join(dropped) or 'no field'}.",
+        box_plot_note,
         *thinning_notes(rows, task.rows),
-        f"SMOTE added {len(svm.trained_on) - len(rows):,} rows.",
+        f"SMOTE added {len(fitted.trained_on) - len(rows):,} rows.",
         f"PCA keeps {pca.n_components_} of {len(names)} components.",
         kernel.note,
-        *svm.notes,
-    ]
-    charts = (*kernel.charts, _pareto_chart(pca, names), balance_chart("SMOTE", rows, svm.trained_on))
-    return Fitted(svm.pipeline, tuple(notes), charts)
+        fitted.note,
+    )
+    charts: tuple[Chart, ...] = (
+        *kernel.charts,
+        _pareto_chart(pca, names),
+        balance_chart("SMOTE", rows, fitted.trained_on),
+    )
+    return Fitted(fitted.pipeline, notes, charts)
 
 
 def scaling_steps(task: Task, options: Options) -> Steps:

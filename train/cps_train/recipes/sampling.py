@@ -1,6 +1,7 @@
 """The rows that the published recipes fit and validate on."""
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +10,12 @@ from cps_edge.arrays import Indices
 from cps_edge.errors import UserError
 from cps_train.data.rows import NORMAL, Rows
 from cps_train.data.split import row_groups, split_rows
+from cps_train.estimators.base import finite
 from cps_train.estimators.columns import DropConstant
 
 _VALIDATION_SHARE = 0.25
 _FOLDS = 3
+_DRIFT = 0.05
 
 
 def varying_columns(rows: Rows) -> Indices:
@@ -71,3 +74,15 @@ def folds(rows: Rows, seed: int) -> list[tuple[Rows, Rows]]:
         if held.any():
             splits.append((rows.take(~held), rows.take(held)))
     return splits or [(rows, rows)]
+
+
+def with_drift(rows: Rows, columns: Sequence[int], seed: int) -> Rows:
+    """The rows, then a copy with these columns off by up to 5% of the value or, if less, the deviation."""
+    if not columns:
+        return rows
+    random = np.random.default_rng(seed)
+    drifted = rows.values.copy()
+    for column in (drifted[:, index] for index in columns):
+        deviation = known.std() if len(known := finite(column)) else 0.0
+        column += np.minimum(np.abs(column), deviation) * random.uniform(-_DRIFT, _DRIFT, len(column))
+    return Rows(np.vstack([rows.values, drifted]), np.tile(rows.labels, 2), rows.classes)

@@ -27,7 +27,7 @@ class FittedSvm:
     pipeline: Any
     trained_on: Rows
     """As the SVM saw them."""
-    notes: list[str]
+    note: str
 
 
 def fit_svm(
@@ -58,7 +58,7 @@ def fit_svm(
             f"To meet the size limit the SVM is cut from {count:,} vectors to {len(svm.vectors_):,}, "
             "which can cost accuracy; a larger --max-size would keep more."
         )
-    return FittedSvm(make_pipeline(*front, *transformers, svm), prepared, [note])
+    return FittedSvm(make_pipeline(*front, *transformers, svm), prepared, note)
 
 
 def _validate_compaction(

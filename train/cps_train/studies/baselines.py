@@ -17,7 +17,7 @@ from sklearn.tree import DecisionTreeClassifier
 from cps_train.data.rows import Rows
 from cps_train.estimators.mean_filler import MeanFiller
 from cps_train.estimators.pairwise_svm import PairwiseSvm
-from cps_train.estimators.smote import BalancingSmote
+from cps_train.estimators.smote import Smote
 from cps_train.recipes import pso_svm
 from cps_train.recipes.task import Task
 
@@ -58,7 +58,11 @@ def is_installed(name: str) -> bool:
 def fit_baseline(name: str, task: Task) -> Any:
     if name in AFTER_PCA:
         options = pso_svm.Options()
-        steps = [*pso_svm.scaling_steps(task, options), BalancingSmote(), *pso_svm.projection_steps(options)]
+        steps = [
+            *pso_svm.scaling_steps(task, options),
+            Smote(together=True),
+            *pso_svm.projection_steps(options),
+        ]
         pipeline = make_pipeline(*steps, AFTER_PCA[name]())
     else:
         scaling = [StandardScaler()] if name == "knn" else []

@@ -69,7 +69,7 @@ def _drawn(rows: Rows, seed: int) -> Rows:
     if set(names) == set(_DRAWN):
         quotas = [_DRAWN[name] for name in names]
     else:
-        half = min(len(rows), bdt_svm.Options().max_rows) // 2
+        half = min(len(rows), bdt_svm.DISTINCT_ROWS) // 2
         quotas = [half] + [max(1, half // (len(names) - 1))] * (len(names) - 1)
     random = np.random.default_rng(seed)
     members = (np.flatnonzero(rows.labels == label) for label in range(len(names)))

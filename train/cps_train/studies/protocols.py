@@ -23,7 +23,7 @@ def clean_split(dataset: Dataset) -> tuple[Rows, Rows]:
         raise UserError("this command needs labelled attacks; give their column with --label")
     missing = np.isnan(dataset.test.values)
     rejected = missing[:, [field.required for field in dataset.fields]].any(axis=1) | missing.all(axis=1)
-    test = labelled(dataset.test.take(~rejected))
+    test = labelled(dataset.test.take(np.flatnonzero(~rejected)))
     if not len(test):
         raise UserError("no test row has both a label and every value that the training rows always have")
     return labelled(dataset.train), test

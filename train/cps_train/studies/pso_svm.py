@@ -5,7 +5,7 @@ from joblib import Parallel, delayed
 from cps_edge.records.encode import fold
 from cps_train.data.rows import Dataset, Rows
 from cps_train.estimators.pairwise_svm import PairwiseSvm
-from cps_train.estimators.smote import BalancingSmote
+from cps_train.estimators.smote import Smote
 from cps_train.evaluation.figures import Figures
 from cps_train.recipes.options import read_options
 from cps_train.recipes.pso_svm import Options, projection_steps, scaling_steps
@@ -41,7 +41,7 @@ def reproduce(task: Task, dataset: Dataset, clean_run: Run) -> Reproduction:
     options = read_options(task, Options)
     steps: Steps = [
         *scaling_steps(task, options),
-        BalancingSmote(random_state=task.seed),
+        Smote(together=True, random_state=task.seed),
         *projection_steps(options),
     ]
     everything = pooled(dataset)
