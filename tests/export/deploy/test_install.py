@@ -40,7 +40,8 @@ class Environment:
         self.pip("install", "--no-compile", requirement)
 
     def run(self, command, *arguments, **options):
-        return call(self.folder / "venv/bin" / command, *arguments, cwd=self.folder, **options)
+        caching = {"PYTHONDONTWRITEBYTECODE": ""}  # pip was told to compile nothing
+        return call(self.folder / "venv/bin" / command, *arguments, cwd=self.folder, env=caching, **options)
 
 
 @pytest.fixture(scope="module")
