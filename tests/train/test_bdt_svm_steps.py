@@ -29,6 +29,14 @@ def test_naive_scaler_keeps_the_most_telling_cuts():
     assert NaiveScaler(max_cuts=2).fit(column(*range(100)), labels).cuts_[0].tolist() == [29.5, 69.5]
 
 
+def test_a_stray_row_gets_no_bin_but_a_rare_class_does():
+    labels = np.zeros(1000, dtype=int)
+    labels[::10], labels[-2:] = 1, 2
+    cuts = NaiveScaler(max_cuts=8).fit(column(*range(1000)), labels).cuts_[0]
+    assert np.diff(cuts, prepend=0).min() > 20
+    assert cuts[-1] == 997.5
+
+
 def test_an_unseen_word_is_not_binned_with_a_known_one():
     fitted = NaiveScaler(categorical=[0]).fit(column(0, 1, 2), [0, 0, 1])
     assert fitted.transform(column(-1, 0, 1)).ravel().tolist() == [-1, 0, 1]

@@ -15,8 +15,8 @@ from cps_train.estimators.information import contingency
 class NaiveScaler(ColumnMap):
     """Numbers the bins between cuts, which lie midway between neighbouring values that differ in class.
 
-    Of more than `max_cuts` cuts, those that tell most about the class are kept. Missing values stay
-    missing, and the `categorical` columns, being bins already, stay as they are.
+    Of more than `max_cuts` cuts, those that tell most about the class and leave no sliver of a bin are kept.
+    Missing values stay missing, and the `categorical` columns, being bins already, stay as they are.
     """
 
     _takes_gaps = True
@@ -41,7 +41,14 @@ class NaiveScaler(ColumnMap):
         if len(cuts) <= self.max_cuts:
             return cuts
         # Grown on bin numbers, since scikit-learn's trees narrow their input to float32.
-        grower = DecisionTreeClassifier(criterion="entropy", max_leaf_nodes=self.max_cuts + 1, random_state=0)
+        grower = DecisionTreeClassifier(
+            criterion="entropy",
+            max_leaf_nodes=self.max_cuts + 1,
+            # A sliver of a bin holds chance. Classes weigh alike, so a rare one can still fill a bin.
+            min_weight_fraction_leaf=1 / (3 * (self.max_cuts + 1)),
+            class_weight="balanced",
+            random_state=0,
+        )
         tree = grower.fit(np.searchsorted(cuts, column)[:, None], labels).tree_
         return cuts[np.sort(tree.threshold[tree.feature == 0]).astype(np.intp)]
 
