@@ -24,7 +24,7 @@ _ZERO = float(np.float32(1e-35))
 
 
 class Trees(Stage):
-    """A booster's raw scores, one column a class. A two-class booster gives 0 and its score, ready for softmax."""
+    """A booster's raw scores, one column a class. A binary one gives 0 and its score, ready for softmax."""
 
     def __init__(self, booster: lightgbm.Booster, rounds: int | None = None) -> None:
         model = booster.dump_model(rounds)

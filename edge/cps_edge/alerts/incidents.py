@@ -116,7 +116,7 @@ class Incidents:
         return alerts
 
     def sweep(self) -> list[Alert]:
-        """Close the incidents of sources with no record since the last sweep. Call it every `patience` seconds."""
+        """Close the incidents of sources that were silent since the last sweep, `patience` seconds ago."""
         idle = [name for name, source in self._sources.items() if source.swept_at == source.count]
         for source in self._sources.values():
             source.swept_at = source.count

@@ -1,4 +1,4 @@
-"""Running a subcommand. Its module has `add_arguments(parser)` and `run(args)`, and loads only when chosen."""
+"""Running a subcommand: a module with `add_arguments(parser)` and `run(args)`, loaded only if chosen."""
 
 import argparse
 import logging

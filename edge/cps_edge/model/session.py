@@ -29,7 +29,8 @@ def open_session(content: bytes) -> onnxruntime.InferenceSession:
 
 
 def disagreeing_rows(actual: Floats, expected: Floats) -> Mask:
-    return ~np.isclose(actual, expected, rtol=TOLERANCE, atol=TOLERANCE).all(axis=1)
+    agreeing: Mask = np.all(np.isclose(actual, expected, rtol=TOLERANCE, atol=TOLERANCE), axis=1)
+    return ~agreeing
 
 
 class Model:

@@ -1,7 +1,7 @@
 """Which fields are responsible for a flag."""
 
 from collections.abc import Collection
-from math import log1p, nan
+from math import log1p
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Blame:
         watched, context = manifest.watched, manifest.context_features
         self._checks = manifest.checks
         self._typical = np.array(
-            [nan if each.typical is None else each.typical for each in (*watched, *context)]  # type: ignore[attr-defined]
+            [each.typical for each in watched] + [each.typical for each in context], dtype=np.float64
         )
         owners = np.array([*range(len(watched)), *(feature.field for feature in context)])
         self._columns: Mask = owners == np.arange(len(watched))[:, None]
@@ -48,7 +48,7 @@ class Blame:
 
     def of_classes(self, features: Floats, probabilities: Floats, labels: Indices) -> list[tuple[int, ...]]:
         """For each row, the few fields whose return to ordinary most weakens its label against normal."""
-        fields = []
+        fields: list[tuple[int, ...]] = []
         for start in range(0, len(features), _SLICE):
             part = slice(start, start + _SLICE)
             tried, effects = self._try_fields(features[part], probabilities[part], labels[part])

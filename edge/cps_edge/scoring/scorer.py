@@ -110,7 +110,7 @@ class Scorer:
                 reasons = [
                     self._reason(i, record, features.item(row, i)) for i in judgement.fields[row][:FEW]
                 ]
-                # A value out of range breaks every relation that uses it, which is no news of the other fields.
+                # A value out of range breaks every relation that uses it, which says nothing new.
                 if found is self._classes[-1] and reasons[0].is_outside():
                     reasons = [reason for reason in reasons if reason.is_outside()]
                 verdict.reasons = tuple(reasons)
@@ -127,7 +127,7 @@ class Scorer:
         return Reason(field.name, None if isnan(encoded) else encoded, normal)
 
     def _apply(self, mutes: Sequence[Mute], scored: Scored) -> None:
-        """Mark the flags that mutes cover. A flag that stands without the muted fields is restated without them."""
+        """Mark the flags that mutes cover. One that stands without the muted fields is restated."""
         second_look: defaultdict[frozenset[int], list[int]] = defaultdict(list)
         for row, verdict in enumerate(scored.verdicts):
             if scored.fields[row]:

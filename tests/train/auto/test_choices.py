@@ -60,6 +60,12 @@ def test_a_few_normal_rows_that_look_like_attacks_do_not_silence_the_classifier(
     assert choose_threshold(saved, labels, Allowance(0.01, np.zeros(1250, bool))) == 0
 
 
+def test_a_plant_that_repeats_a_few_rows_can_be_learned(tmp_path):
+    table = tank().drop(columns="timestamp")[["setpoint", "mode", "state"]]
+    figures = evaluation(train(table, tmp_path, "--test", str(tmp_path / "history.csv")))["figures"]
+    assert [each["recall"] for each in figures["classes"]] == [1, 0, 1]
+
+
 def test_rebalancing_leaves_the_probabilities_true():
     random = np.random.default_rng(0)
     rows = random.random((200_000, 1))

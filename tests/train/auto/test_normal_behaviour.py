@@ -87,6 +87,11 @@ def test_flooding_shows_in_the_pace(folder, later):
     ]
 
 
+def test_relations_give_way_to_the_size_limit(folder, tmp_path):
+    limit = (folder / "model.onnx").stat().st_size - 1000
+    assert train(plant(), tmp_path, "--max-size", str(limit)).stat().st_size <= limit
+
+
 def test_too_short_a_history_is_refused_with_what_is_needed(tmp_path, capsys):
     plant(100).to_csv(tmp_path / "short.csv", index=False)
     assert main(["fit", str(tmp_path / "short.csv"), "-o", str(tmp_path / "run")]) == 1

@@ -1,13 +1,13 @@
 """Evaluations and runs, as the commands print them."""
 
 import shlex
-from datetime import timedelta
 from pathlib import Path
 
 from cps_edge.records.clock import format_time
 from cps_train.cli.console import percent, print_table
 from cps_train.evaluation.alerting import IncidentFigures
 from cps_train.evaluation.assess import Evaluation
+from cps_train.evaluation.figures import Figures
 from cps_train.evaluation.summary import Suspect
 from cps_train.runs.fit import Run
 from cps_train.runs.folder import REPORT
@@ -39,13 +39,9 @@ def print_evaluation(evaluation: Evaluation) -> None:
             for each in figures.classes
         ],
     )
-    print(
-        f"\nAccuracy {percent(figures.accuracy)}, macro-F1 {figures.macro_f1:.3f}, on {figures.rows:,} rows"
-    )
-    if (distinct := evaluation.distinct).rows < figures.rows:
-        print(
-            f"Accuracy {percent(distinct.accuracy)}, macro-F1 {distinct.macro_f1:.3f}, on {distinct.rows:,} distinct rows"
-        )
+    print(f"\n{_overall(figures)} rows")
+    if evaluation.distinct.rows < figures.rows:
+        print(f"{_overall(evaluation.distinct)} distinct rows")
     if figures.false_alarms is not None:
         print(f"False alarms: {percent(figures.false_alarms)} of normal rows")
     if figures.missed_attacks is not None:
@@ -61,6 +57,10 @@ def print_evaluation(evaluation: Evaluation) -> None:
             print(f"{meaning}: {count:,} rows")
     if evaluation.incidents:
         _print_incidents(evaluation.incidents)
+
+
+def _overall(figures: Figures) -> str:
+    return f"Accuracy {percent(figures.accuracy)}, macro-F1 {figures.macro_f1:.3f}, on {figures.rows:,}"
 
 
 def _print_incidents(incidents: IncidentFigures) -> None:
@@ -87,4 +87,7 @@ def _print_suspects(suspects: tuple[Suspect, ...]) -> None:
 
 
 def _duration(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))
+    for unit, length in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.3g} {unit}"
+    return f"{seconds:.3g} s"

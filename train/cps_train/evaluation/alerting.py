@@ -39,7 +39,7 @@ class Alarm(Struct):
 
 class IncidentFigures(Struct, frozen=True):
     merge_gap: float
-    """Abnormal rows up to so many seconds apart are one attack, and an alert so soon after one is not false."""
+    """Abnormal rows so many seconds apart are one attack, and an alert so soon after one is not false."""
     days: float
     """Of data, less the pauses in it."""
     attacks: int

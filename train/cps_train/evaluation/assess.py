@@ -22,7 +22,7 @@ _EXPLAINED_ROWS = 2000
 
 class Evaluation(Struct, frozen=True):
     figures: Figures
-    """`unknown` is scored as its closest class. If no attack was trained, it is right for any abnormal row."""
+    """`unknown` is scored as its closest class. With no such class, it is right for any abnormal row."""
     distinct: Figures
     """The same, counting identical rows once."""
     unknown: int
@@ -49,8 +49,8 @@ class Judged:
 def acceptable(manifest: Manifest, rows: Rows) -> Mask:
     missing = np.isnan(rows.values)
     required = [field.required for field in manifest.fields]
-    accepted: Mask = ~(missing[:, required].any(axis=1) | missing.all(axis=1))
-    return accepted
+    rejected: Mask = np.any(missing[:, required], axis=1) | np.all(missing, axis=1)
+    return ~rejected
 
 
 def feature_rows(manifest: Manifest, rows: Rows) -> Floats:

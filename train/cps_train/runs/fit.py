@@ -63,6 +63,8 @@ def fit_run(dataset: Dataset, settings: Settings, progress: Progress = lambda _:
     else:
         progress("fitting again without the validation rows")
         kept, held = split_rows(dataset.train, HOLDOUT, settings.seed)
+        if not len(held):
+            raise UserError("no rows can be held out to test on: they are too few, or all have the same time")
         scored_on, test = "validation", dataset.train.take(held)
         scored = fit_model(dataset, _with_every_class(dataset.train, kept), settings, progress)[1]
     progress(f"scoring the {scored_on} rows")
@@ -79,8 +81,8 @@ def fit_run(dataset: Dataset, settings: Settings, progress: Progress = lambda _:
     model = frozen.verify()
     if model.size > settings.budget.max_size:
         raise UserError(
-            f"the model takes {model.size / 1000:,.0f} kB, over the limit of {settings.budget.max_size / 1000:,.0f} kB; "
-            "raise --max-size, or --drop columns"
+            f"the model takes {model.size / 1000:,.0f} kB, over the limit of "
+            f"{settings.budget.max_size / 1000:,.0f} kB; raise --max-size, or --drop columns"
         )
     counts = np.bincount(dataset.train.labels, minlength=known)
     summary = Summary(
@@ -138,7 +140,7 @@ def fit_model(dataset: Dataset, rows: Rows, settings: Settings, progress: Progre
 
 
 def _with_every_class(rows: Rows, kept: Indices) -> Rows:
-    """A class that first occurs in the validation rows lends its first row, since recipes expect every class."""
+    """A class that only the validation rows have lends its first row, since recipes expect every class."""
     firsts = np.unique(rows.labels, return_index=True)[1]
     return rows.take(np.union1d(kept, firsts[~np.isin(rows.labels[firsts], rows.labels[kept])]))
 

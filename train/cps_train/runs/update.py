@@ -74,7 +74,7 @@ class Lessons:
             )
         name = self._manifest.classes[label].name
         self._findings.append(
-            f"{flagged.sum():,} of the {len(rows):,} rows in {review.path.name} were learned as {name!r}."
+            f"{review.path.name}: {flagged.sum():,} of {len(rows):,} rows were learned as {name!r}."
         )
         self._train.append(rows)
 
@@ -89,7 +89,7 @@ class Lessons:
             train=train,
             test=test or None,
             split=(
-                f"It was trained on {old:,} rows that the earlier run kept and {new:,} new ones, and tested on "
+                f"It was trained on {old:,} rows kept from before and {new:,} new ones, and tested on "
                 f"{len(self._stored.test):,} and {len(test) - len(self._stored.test):,} others."
             ),
             time_field=manifest.time_field,

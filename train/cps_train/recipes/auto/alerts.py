@@ -24,7 +24,7 @@ def choose_alert_rule(model: Model, rows: Rows, per_day: float) -> tuple[AlertRu
         for certain, lone_unknown in _LONE_RECORDS:
             rule = AlertRule(needed, window, max(default.quiet, 2 * window), certain, lone_unknown)
             figures = measure_incidents(replace(model.manifest, alerts=rule), judged.rows, flags)
-            # An hour without a false alert says little about a day, so a hair trigger needs evidence to spare.
+            # An hour without a false alert says little about a day, so a quick rule needs proof.
             if needed >= default.flags or figures.false_alerts + 1 <= per_day * figures.days:
                 tried.append((rule, figures))
     allowed = max(per_day, min(figures.false_alerts_per_day for _, figures in tried))

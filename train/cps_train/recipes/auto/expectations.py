@@ -71,7 +71,8 @@ class ValueSet:
         nearest = np.full(sums.shape[1], np.inf)
         for value in self.allowed:
             nearest = np.minimum(nearest, np.abs(sums[0] - value))
-        return np.fmax(nearest / self.tolerance, 0)
+        deviations: Floats = np.fmax(nearest / self.tolerance, 0)
+        return deviations
 
 
 Expectation = Band | ValueSet
@@ -101,7 +102,7 @@ class NormalModel:
             return features[:, self._positions[column]]
 
         deviations = np.array([each.deviations(each.sums(lookup)) for each in self._expectations])
-        return np.minimum(deviations.T, _LARGEST_DEVIATION)
+        return deviations.T.clip(max=_LARGEST_DEVIATION)
 
     def stages(self) -> list[Stage]:
         parts: list[Stage] = []

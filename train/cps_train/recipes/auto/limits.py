@@ -1,4 +1,4 @@
-"""Setting the limits of checks by forward validation: each block of rows is judged by limits from those before."""
+"""Setting the limits of checks by forward validation: each block of rows is judged by those before it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -86,7 +86,7 @@ class Trial:
         return isinstance(check, ValueSet) or check.below < np.inf
 
     def drifts(self) -> bool:
-        """Does it keep leaving all that came before, or creep one way? One move to a new level is no drift."""
+        """Does it keep leaving all that came before, or creep one way? One step is no drift."""
         blocks = self.failures(Leniency(_PRICES[-1], 0))
         failed = [rows.mean() > max(_FAILING_SHARE, 2.5 / len(rows)) for rows in blocks]
         # One unruly check must not force wide limits on all the others.
@@ -103,22 +103,19 @@ class Trial:
         width = self.width(Leniency(_PRICES[0], 0))
         return bool(travelled > _CREEP * width and travelled > _ONE_WAY * np.abs(moves).sum())
 
-    def _covering_vouched(self, band: Band) -> Band:
-        offsets = self._vouched[~np.isnan(self._vouched)] - band.centre
-        return replace(
-            band,
-            below=max(band.below, 1.1 * -offsets.min(initial=0)),
-            above=max(band.above, 1.1 * offsets.max(initial=0)),
-        )
-
     def final(self, leniency: Leniency) -> Expectation:
-        """No tail is cut that holds a row which the user has called a false alarm."""
-        check = self.limited(leniency)
-        return self._covering_vouched(check) if isinstance(check, Band) else check
+        """With limits from all rows, which also cover those that the user has called a false alarm."""
+        check, vouched = self.limited(leniency), self._vouched[~np.isnan(self._vouched)]
+        if isinstance(check, ValueSet):
+            return replace(check, allowed=tuple(np.union1d(check.allowed, vouched).tolist()))
+        offsets = 1.1 * (vouched - check.centre)
+        return replace(
+            check, below=-offsets.min(initial=-check.below), above=offsets.max(initial=check.above)
+        )
 
 
 def calibrate(trials: Sequence[Trial], target: float) -> tuple[list[Expectation], float]:
-    """The narrowest limits that flag at most `target` of the judged rows, or else the widest; and that share."""
+    """The narrowest limits that flag at most `target` of the rows, else the widest; and what they flag."""
     choices = sorted(
         (Leniency(price, margin) for price, margin in product(_PRICES, _MARGINS)),
         key=lambda leniency: sum(np.log(trial.width(leniency)) for trial in trials),

@@ -12,7 +12,11 @@ from cps_train.recipes.auto.expectations import Expectation, checked_field, colu
 from cps_train.recipes.auto.limits import BLOCKS, FIRST_JUDGED, Trial, calibrate
 from cps_train.recipes.auto.relations import relation_checks
 from cps_train.recipes.auto.table import Table
+from cps_train.recipes.task import Budget
 
+# Later data is never quite like validation rows, so they get only this part of the false-alarm budget.
+_SPENT = 0.5
+_BYTES_BESIDES, _BYTES_A_FIELD, _BYTES_A_RELATION = 6000, 400, 600
 _RARE_REPEATS = 0.05
 _MOST_ROWS = 100_000
 _MOST_CELLS = 6_000_000
@@ -32,16 +36,18 @@ class Normality:
         return flagged
 
 
-def learn_normality(
-    table: Table, rows: Indices, counters: Sequence[int], budget: float, target: float
-) -> Normality:
-    """`rows` are normal ones, in the order in which to validate. `target` is the part of `budget` to spend."""
-    rows = rows[:: 1 + len(rows) // min(_MOST_ROWS, _MOST_CELLS // len(table.fields))]
+def learn_normality(table: Table, rows: Indices, counters: Sequence[int], budget: Budget) -> Normality:
+    """`rows` are normal ones, in the order to validate in."""
+    most = min(_MOST_ROWS, _MOST_CELLS // len(table.fields))
+    # At random, since every nth row of a polled plant could be the same kind of message.
+    rows = rows[np.random.default_rng(0).permutation(len(rows)) < most]
 
     def trials_of(checks: Iterable[Expectation]) -> list[Trial]:
         checks = list(checks)
         table.prepare(columns_of(checks))
-        return [trial for check in checks if (trial := Trial(check, table, rows, budget)).can_fail()]
+        return [
+            trial for check in checks if (trial := Trial(check, table, rows, budget.false_alarms)).can_fail()
+        ]
 
     plain = [index for index in range(len(table.fields)) if index not in counters]
     levels = trials_of(check for index in plain for check in proposals.level_checks(table, index, rows))
@@ -50,7 +56,10 @@ def learn_normality(
     drifting = sorted({checked_field(trial.check) for trial in levels} - {*steady})
 
     # Relations are fitted on rows that validation never judges.
-    others: list[Expectation] = [*relation_checks(table, steady, rows[: len(rows) * FIRST_JUDGED // BLOCKS])]
+    earliest = rows[: len(rows) * FIRST_JUDGED // BLOCKS]
+    others: list[Expectation] = [
+        *relation_checks(table, steady, earliest, _room_for_relations(table, budget))
+    ]
     if table.plan:
         numeric = [index for index in plain if table.fields[index].vocabulary is None]
         others += [proposals.change_check(table, index) for index in drifting if index in numeric]
@@ -62,12 +71,22 @@ def learn_normality(
     held += [trial for trial in trials_of(others) if not trial.drifts()]
     if not held:
         return Normality([], 0.0)
-    expectations, flagged = calibrate(held, target)
-    return Normality(expectations, flagged, _notes(table, expectations, drifting, flagged))
+    expectations, flagged = calibrate(held, _SPENT * budget.false_alarms)
+    return Normality(expectations, flagged, _notes(table, expectations, drifting, counters, flagged))
+
+
+def _room_for_relations(table: Table, budget: Budget) -> int:
+    """A classifier gets at least half of the file."""
+    room = budget.max_size // min(len(table.rows.classes), 2)
+    return max(0, (room - _BYTES_BESIDES - _BYTES_A_FIELD * len(table.fields)) // _BYTES_A_RELATION)
 
 
 def _notes(
-    table: Table, expectations: Sequence[Expectation], drifting: Sequence[int], flagged: float
+    table: Table,
+    expectations: Sequence[Expectation],
+    drifting: Sequence[int],
+    counters: Sequence[int],
+    flagged: float,
 ) -> tuple[str, ...]:
     def fields_with(*kinds: str) -> set[int]:
         return {checked_field(each) for each in expectations if each.kind in kinds}
@@ -77,7 +96,8 @@ def _notes(
         "Counters, checked by their rate": fields_with("rate"),
         "These fields drift, so they are checked by their change and not their level": fields_with("change"),
         "These fields drift, so they are left out of the model of normal behaviour": unchecked & {*drifting},
-        "Also left out of that model, for want of a steady level or rate": unchecked - {*drifting},
+        "Counters, left out for want of a clock or a steady rate": unchecked & {*counters},
+        "Left out of that model, with too many words or no normal values": unchecked - {*drifting, *counters},
     }
     kinds = ", ".join(
         f"{count} {kind}" for kind, count in Counter(each.kind for each in expectations).items()

@@ -26,12 +26,11 @@ from cps_train.recipes.auto.thresholds import Allowance, choose_decision
 from cps_train.recipes.auto.validation import Examples, make_folds
 from cps_train.recipes.task import Fitted, Task
 
-FEWEST_NORMAL_ROWS = 200
+_FEWEST_NORMAL_ROWS = 200
 _MOST_TIMED_ROWS = 300_000
 _MOST_TIMED_CELLS = 8_000_000
-# Later data is never quite like validation rows, so only part of the false-alarm budget is spent on them.
 _SPENT = 0.9
-_SPENT_ON_UNKNOWN = 0.5
+"""Of the false-alarm budget, on validation rows, by the whole detector."""
 _ROWS_TIMES_CLASSES = 800_000
 _RESERVED_BYTES = 3000
 
@@ -82,30 +81,30 @@ class _Training:
         return replace(fitted, notes=tuple(self._notes), charts=(chart,) if chart else (), suspects=suspects)
 
     def _normality(self, rows: Indices) -> Normality:
-        table, budget = self._table, self._task.budget.false_alarms
+        table = self._table
         normal = rows[table.rows.labels[rows] == NORMAL]
         if table.rows.times is None:
             normal = np.random.default_rng(self._task.seed).permutation(normal)
-        return learn_normality(table, normal, self._counters, budget, _SPENT_ON_UNKNOWN * budget)
+        return learn_normality(table, normal, self._counters, self._task.budget)
 
     def _final_normality(self) -> Normality:
-        """With labelled attacks the classifier can stand alone. Without, a history that cannot be trusted is refused."""
+        """A history that does not show normal behaviour is refused, unless a classifier can stand alone."""
         rows, budget = self._table.rows, self._task.budget.false_alarms
-        have, needed = int((rows.labels == NORMAL).sum()), max(FEWEST_NORMAL_ROWS, math.ceil(2 / budget))
+        have, needed = int((rows.labels == NORMAL).sum()), max(_FEWEST_NORMAL_ROWS, math.ceil(2 / budget))
         problem = None
         if have < needed:
             interval = mean_interval(rows)
             span = f" (about {needed * interval / DAY:.2g} days at this pace)" if interval else ""
             problem = (
-                f"the history is too short to learn normal behaviour: it has {have:,} normal training rows, and "
-                f"{budget:.2%} false alarms takes at least {needed:,}{span}, besides those held out"
+                f"the history is too short to learn normal behaviour: it has {have:,} normal training rows, "
+                f"and {budget:.2%} false alarms takes at least {needed:,}{span}, besides those held out"
             )
         elif not (normality := self._normality(self._all)).expectations:
-            problem = "no field is steady enough to learn normal behaviour from; give a longer history, with its clock"
+            problem = "no field is steady enough to learn from; give a longer history, with its clock"
         elif normality.flagged > budget:
             problem = (
-                f"normal behaviour has not settled: even wide limits flag {normality.flagged:.1%} of later rows; "
-                "give a history that covers every operating mode at least twice, or raise --false-alarms"
+                f"normal behaviour has not settled: even wide limits flag {normality.flagged:.1%} of later "
+                "rows; give a history that covers every operating mode twice, or raise --false-alarms"
             )
         else:
             self._notes += normality.notes

@@ -17,8 +17,8 @@ _MOST_UNEXPLAINED = 0.25
 _LEAST_PRESENT = 0.95
 
 
-def relation_checks(table: Table, candidates: Sequence[int], rows: Indices) -> Iterator[Band]:
-    """Fit on `rows`. With a clock, each relation is checked on moving averages too, which shows smaller offsets."""
+def relation_checks(table: Table, candidates: Sequence[int], rows: Indices, most: int) -> Iterator[Band]:
+    """The tightest relations. With a clock, moving averages are checked too, since they show smaller offsets."""
     usable = [index for index in candidates if _is_usable(table, index, rows)]
     if len(usable) < 2:
         return
@@ -27,17 +27,17 @@ def relation_checks(table: Table, candidates: Sequence[int], rows: Indices) -> I
     values = values[
         ((values >= [each.low for each in fields]) & (values <= [each.high for each in fields])).all(axis=1)
     ]
-    most = min(_MOST_PREDICTORS, len(values) // _ROWS_A_PREDICTOR)
-    if not most:
+    most_predictors = min(_MOST_PREDICTORS, len(values) // _ROWS_A_PREDICTOR)
+    if not most_predictors:
         return
     tolerances = np.array([tolerance(each) for each in fields])
     # Rounding is noise that live values may have. Counting it keeps a fit from resting on the last decimals.
     noise = np.where([each.step == 1 for each in fields], 1e-3, 1) * tolerances
     covariance = np.cov(values.T) + np.diag(noise**2 / 3)
-    for target in range(len(usable)):
-        predictors, unexplained = _select(covariance, target, most)
-        if unexplained > _MOST_UNEXPLAINED:
-            continue
+    fits = [_select(covariance, target, most_predictors) for target in range(len(usable))]
+    tight = sorted((left, target) for target, (_, left) in enumerate(fits) if left <= _MOST_UNEXPLAINED)
+    for target in sorted(target for _, target in tight[:most]):
+        predictors = fits[target][0]
         slopes = np.linalg.solve(covariance[np.ix_(predictors, predictors)], covariance[predictors, target])
         weights = (1.0, *(float(f"{-slope:.8g}") for slope in slopes))
         terms = [target, *predictors]
@@ -55,7 +55,7 @@ def _is_usable(table: Table, index: int, rows: Indices) -> bool:
     return (
         field.vocabulary is None
         and field.spread > 0
-        and np.mean(~np.isnan(table[index][rows])) >= _LEAST_PRESENT
+        and float(np.mean(~np.isnan(table[index][rows]))) >= _LEAST_PRESENT
     )
 
 

@@ -25,6 +25,7 @@ _NUMBERS: tuple[tuple[ContextKind, int], ...] = (
     ("volatility", 16),
 )
 _COUNTS = (96, 64, 48, 32, 16, 8, 4)
+_MOST_FIELDS = 48
 _MOST_CELLS = 50_000_000
 
 
@@ -54,7 +55,7 @@ def select_columns(
 
     loss, ranked = attempt(alone)
     attempts = [(loss, alone)]
-    most_fields = _MOST_CELLS // (len(table.rows) * (len(_ANY_FIELD) + len(_NUMBERS)))
+    most_fields = min(_MOST_FIELDS, _MOST_CELLS // (len(table.rows) * (len(_ANY_FIELD) + len(_NUMBERS))))
     followed = [
         index for index in ranked if isinstance(index, int) and index in plain and _varies(table[index])
     ]

@@ -21,7 +21,7 @@ _MOST_SHARE = 0.2
 
 
 def find_suspects(table: Table, normal: Indices, expectations: Sequence[Expectation]) -> tuple[Suspect, ...]:
-    """The learned limits stretch to cover such rows, so these are judged by limits that most blocks keep to."""
+    """The learned limits stretch to cover such rows, so this goes by limits that most blocks keep to."""
     times = table.rows.times
     if times is None:
         return ()

@@ -18,6 +18,7 @@ from cps_train.recipes.auto.table import Column, Table
 _FOLDS = 4
 _ENOUGH_ROWS = 30_000
 _MOST_ROWS = 80_000
+_FEWEST_DISTINCT_ROWS = 200
 _ALONE_SHARE = 0.1
 _VOUCHED_COPIES = 10
 _TEMPERATURES = (0.5, 3.0)
@@ -42,7 +43,7 @@ def make_folds(rows: Rows, seed: int) -> list[Fold]:
     folds: list[Fold] = []
     for quarter in range(_FOLDS):
         inside = quarters == quarter
-        # A class that lies almost wholly inside cannot be judged here. It lends a row, so that the fit knows of it.
+        # A class that lies almost wholly inside cannot be judged. It lends a row, so the fit knows of it.
         lacking = np.bincount(rows.labels[~inside], minlength=len(counts)) < 0.1 * counts
         judged = np.flatnonzero(inside & ~lacking[rows.labels])
         if len(judged):
@@ -59,8 +60,11 @@ def judged_rows(folds: Sequence[Fold]) -> Indices:
 
 
 def _quarters_by_class(rows: Rows, random: np.random.Generator) -> Indices:
-    """Identical rows share a quarter."""
-    _, firsts, groups = np.unique(row_groups(rows.values), return_index=True, return_inverse=True)
+    """Identical rows share a quarter, unless the plant only ever repeats a few."""
+    groups = row_groups(rows.values)
+    if groups.max() < _FEWEST_DISTINCT_ROWS:
+        groups = np.arange(len(rows))
+    firsts = np.unique(groups, return_index=True)[1]
     quarters = np.empty(len(firsts), dtype=np.intp)
     quarters[np.lexsort((random.random(len(firsts)), rows.labels[firsts]))] = np.arange(len(firsts)) % _FOLDS
     return quarters[groups]
