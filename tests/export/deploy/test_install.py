@@ -92,7 +92,7 @@ def test_an_install_does_the_main_job(source, desktop, wheel, recording, broker,
 
 
 def test_an_installed_wheel_builds_an_amd64_package_that_runs(
-    desktop, wheel, context_model, recording, tmp_path
+    desktop, wheel, context_model, recording, broker, tmp_path
 ):
     program("/usr/bin/python3.11")
     desktop.install(f"{wheel}[train]")
@@ -104,5 +104,7 @@ def test_an_installed_wheel_builds_an_amd64_package_that_runs(
     assert root.dpkg("--verify", "cps-edge").stdout == ""
     model, command = root.path / "usr/share/cps-edge/model.onnx", root.path / "usr/bin/cps-edge"
     assert labels(model, recording, [command]) == labels(context_model, recording)
+    bench = ["bench", "--config", root.config, "--model", model, "--broker", broker.url, "--seconds", 0.2]
+    assert "round trip" in call(command, *bench).stdout
     root.dpkg("--purge", "cps-edge")
     assert not [name for name in root.files() if "cps-edge" in name]

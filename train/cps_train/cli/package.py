@@ -41,13 +41,15 @@ def run(args: Namespace) -> None:
     config = config_from(args)
     settings = gather_settings(config, keep_id=_names_an_id(args))
     model = Model.load(args.model)
+    now = int(time.time())
     for mute in config.mute:
-        mute.check_against(model.manifest)
+        if mute.in_force(now):
+            mute.check_against(model.manifest)
 
     log.info("Fetching the libraries for Debian %d on %s", target.debian, target.arch)
     runtime = collect_runtime(target, args.wheels)
     log.info("Packing")
-    package = build_package(args.model.read_bytes(), settings, runtime, target, int(time.time()))
+    package = build_package(args.model.read_bytes(), settings, runtime, target, now)
     output = args.output or Path(package.file_name)
     package.save(output)
 
