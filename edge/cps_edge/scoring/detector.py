@@ -37,18 +37,20 @@ class Detector:
                 if any(field in ignoring for field in check.fields):
                     outputs[DEVIATIONS][:, index] = 0
         judgement = Judgement(self._decider.decide(features, outputs), outputs, [()] * len(features))
-        if explain and judgement.decisions.labels.any():
+        if explain:
             self._explain(features, judgement)
         return judgement
 
     def _explain(self, features: Floats, judgement: Judgement) -> None:
         labels, outputs = judgement.decisions.labels, judgement.outputs
         classed = []
-        for row in np.flatnonzero(labels).tolist():
+        for row in labels.nonzero()[0].tolist():
             if labels[row] == self._decider.unknown:
                 judgement.fields[row] = self._blame.of_checks(outputs[DEVIATIONS][row])
             else:
                 classed.append(row)
+        if not classed:
+            return
         rows = np.array(classed, dtype=np.intp)
         blamed = self._blame.of_classes(features[rows], outputs[PROBABILITIES][rows], labels[rows])
         for row, fields in zip(classed, blamed, strict=True):

@@ -105,8 +105,8 @@ class Scorer:
             if label:
                 verdict.fault = found.kind == "fault"
                 verdict.family, verdict.location = found.family, found.location
-                if found is self._classes[-1] and decisions.closest[row]:
-                    verdict.closest = self._classes[decisions.closest[row]].name
+                if closest := decisions.closest.item(row):
+                    verdict.closest = self._classes[closest].name
                 reasons = [
                     self._reason(i, record, features.item(row, i)) for i in judgement.fields[row][:FEW]
                 ]
