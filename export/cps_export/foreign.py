@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import onnx
 from sklearn.base import is_classifier
 
@@ -19,7 +20,8 @@ class Foreign(Stage):
     def __init__(self, step: Any) -> None:
         self._output = int(is_classifier(step))  # A classifier's labels come before its probabilities.
         try:
-            self._model, self._narrow = _convert(step)
+            with np.errstate(over="ignore"):  # skl2onnx overflows, harmlessly, beside a huge threshold.
+                self._model, self._narrow = _convert(step)
         except Exception as error:  # The converters raise errors of every kind.
             reason = str(error).strip().split("\n")[0].split(". ")[0][:200]
             raise UserError(f"{type(step).__name__} cannot be exported: {reason}") from error

@@ -1,11 +1,11 @@
-"""What the column-wise transformers and the feature selectors have in common."""
+"""What the column-wise transformers, the feature selectors and the classifiers have in common."""
 
 from abc import abstractmethod
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, OneToOneFeatureMixin, TransformerMixin
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -76,6 +76,33 @@ class Selector(SelectorMixin, Step):
 
     def stages(self) -> list[Stage]:
         return [Select(np.sort(self.selected_))]
+
+
+class Classifier(ClassifierMixin, BaseEstimator):
+    """Predicts the likeliest class, as the gateway does."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        values, y = validate_data(self, X, y, dtype=np.float64)
+        check_classification_targets(y)
+        self.classes_, labels = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError(f"{type(self).__name__} needs two classes or more, and y has 1 class")
+        self._fit(values, labels)
+        return self
+
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        return self._probabilities(validate_data(self, X, dtype=np.float64, reset=False))
+
+    def predict(self, X: ArrayLike) -> Any:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    @abstractmethod
+    def _fit(self, values: Floats, labels: Indices) -> None: ...
+
+    @abstractmethod
+    def _probabilities(self, values: Floats) -> Floats: ...
 
 
 def strongest(scores: Floats, count: int) -> Indices:

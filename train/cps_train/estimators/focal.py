@@ -1,19 +1,15 @@
 """LightGBM with a multi-class focal loss."""
 
-from typing import Any, Self
 
 import lightgbm
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from cps_edge.arrays import Floats, Indices
 from cps_export.stage import Stage
 from cps_export.stages import Softmax
 from cps_export.trees import Trees
+from cps_train.estimators.base import Classifier
 
 _TINY = 1e-12
 
@@ -34,7 +30,7 @@ def focal_derivatives(scores: Floats, labels: Indices, gamma: float) -> tuple[Fl
     return gradient, curvature
 
 
-class FocalLightGbm(ClassifierMixin, BaseEstimator):
+class FocalLightGbm(Classifier):
     """Boosted trees that attend to the rows they still get wrong. `gamma` 0 gives plain cross-entropy.
 
     The focal loss leaves probabilities timid. Scores are divided by `temperature`, which mends that, needs no
@@ -58,12 +54,7 @@ class FocalLightGbm(ClassifierMixin, BaseEstimator):
         self.temperature = temperature
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        values, y = validate_data(self, X, y, dtype=np.float64)
-        check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError("boosting needs two classes or more, and y has 1 class")
+    def _fit(self, values: Floats, labels: Indices) -> None:
         if not np.ptp(values, axis=0).any():
             raise ValueError("every feature is constant")
         parameters = {
@@ -84,18 +75,11 @@ class FocalLightGbm(ClassifierMixin, BaseEstimator):
             "verbose": -1,
         }
         self.booster_ = lightgbm.train(parameters, lightgbm.Dataset(values, labels), self.n_estimators)
-        return self
 
-    def predict_proba(self, X: ArrayLike) -> Floats:
-        check_is_fitted(self)
-        values = validate_data(self, X, dtype=np.float64, reset=False)
+    def _probabilities(self, values: Floats) -> Floats:
         scores = np.asarray(self.booster_.predict(values, raw_score=True))
         probabilities: Floats = softmax(scores / self.temperature, axis=1)
         return probabilities
-
-    def predict(self, X: ArrayLike) -> Any:
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
 
     def stages(self) -> list[Stage]:
         return [Trees(self.booster_), Softmax(self.temperature)]

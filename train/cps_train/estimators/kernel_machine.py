@@ -4,24 +4,22 @@ import copy
 import warnings
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from joblib import Parallel, delayed
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import SVC
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from cps_edge.arrays import Floats, Indices, Mask
 from cps_export.kernels import LARGEST_EXPONENT, Rbf
 from cps_export.stage import Stage
 from cps_export.stages import Affine
+from cps_train.estimators.base import Classifier
 from cps_train.estimators.reduced_set import reduced_sets
 
 Sides = NDArray[np.int8]
@@ -31,7 +29,7 @@ _CALIBRATION_FOLDS = 3
 _SLICE = 2048
 
 
-class KernelMachine(ClassifierMixin, BaseEstimator):
+class KernelMachine(Classifier):
     """The kernel is exp(-gamma |x - v|^2), and `gamma` defaults to 1 over the features' total variance.
 
     Each SVM's output becomes log-odds by Platt's method, fitted on cross-validated outputs. `predict` is
@@ -53,12 +51,7 @@ class KernelMachine(ClassifierMixin, BaseEstimator):
     @abstractmethod
     def _combining_stage(self) -> Stage: ...
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        values, y = validate_data(self, X, y, dtype=np.float64)
-        check_classification_targets(y)
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError("an SVM needs two classes or more, and y has 1 class")
+    def _fit(self, values: Floats, labels: Indices) -> None:
         self.gamma_ = float(self.gamma or 1 / (values.var(axis=0).sum() or 1))
         self.sides_ = self._divide(values, labels)
         values, labels, repeats = merge_repeats(values, labels)
@@ -76,7 +69,6 @@ class KernelMachine(ClassifierMixin, BaseEstimator):
         self._keep(values[used], weights[used])
         if self.max_vectors is not None and self.max_vectors < len(self.vectors_):
             self._keep(*next(reduced_sets(self.vectors_, self.weights_, self.gamma_, [self.max_vectors])))
-        return self
 
     def _keep(self, vectors: NDArray[np.floating], weights: Floats) -> None:
         # Rounded here, so that the model file is half the size and still computes just what this does.
@@ -89,9 +81,7 @@ class KernelMachine(ClassifierMixin, BaseEstimator):
             reduced._keep(vectors, weights)
             yield reduced
 
-    def predict_proba(self, X: ArrayLike) -> Floats:
-        check_is_fitted(self)
-        values = validate_data(self, X, dtype=np.float64, reset=False)
+    def _probabilities(self, values: Floats) -> Floats:
         vectors, weights = self.vectors_.astype(np.float64), self.weights_.astype(np.float64)
         parts = []
         for start in range(0, len(values), _SLICE):
@@ -101,10 +91,6 @@ class KernelMachine(ClassifierMixin, BaseEstimator):
             log_odds = log_odds.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT)
             parts.append(self._combine(np.exp(-log_odds), np.exp(log_odds)))
         return np.vstack(parts)
-
-    def predict(self, X: ArrayLike) -> Any:
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
 
     def stages(self) -> list[Stage]:
         return [

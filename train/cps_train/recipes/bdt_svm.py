@@ -25,14 +25,14 @@ from cps_train.recipes.options import Count, RowCount, read_options
 from cps_train.recipes.sampling import thinned, thinning_notes, varying_columns
 from cps_train.recipes.steps import Steps, fit_steps
 from cps_train.recipes.svm_fit import fit_svm
-from cps_train.recipes.svm_search import CLEAR_GAIN, Kernel, Search, SvmOptions
+from cps_train.recipes.svm_search import Kernel, Search, SvmOptions
 from cps_train.recipes.task import Fitted, Task
 
 Scaling = Literal["value-difference", "bin-number"]
 
 _MOST_ROWS = 85_000
 DISTINCT_ROWS = 20_000
-_DEPARTURE = "Bins are scaled by their number, which validated clearly better than value difference."
+_DEPARTURE = "Bins are scaled by their number, which validated better than value difference."
 _SELECTION_ROWS = 6000
 _SELECTION_CELLS = 1_500_000
 
@@ -98,7 +98,7 @@ def _preparation(fields: Sequence[Field], cuts: int, scaling: Scaling) -> Steps:
 def _tuned(
     rows: Rows, fields: Sequence[Field], cuts: int, options: Options, task: Task
 ) -> tuple[Scaling, Kernel]:
-    """The paper's scaling and the best kernel for it, unless plain bin numbers do clearly better.
+    """The paper's scaling and the best kernel for it, unless plain bin numbers validate better.
 
     Value difference can give the bins of two classes one number, and neighbouring bins distant ones, so that
     a slight drift changes the verdict. Hence the validation rows drift too.
@@ -112,7 +112,7 @@ def _tuned(
         return options.scaling, search(options.scaling).run()
     published, plain = search("value-difference"), search("bin-number")
     published_kernel, plain_kernel = published.run(), plain.run()
-    if plain.validate(plain_kernel) > published.validate(published_kernel) + CLEAR_GAIN:
+    if plain.validate(plain_kernel) > published.validate(published_kernel):
         return "bin-number", plain_kernel
     return "value-difference", published_kernel
 

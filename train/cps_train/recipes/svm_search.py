@@ -18,8 +18,7 @@ from cps_train.recipes.sampling import folds, thinned, validation_split, with_dr
 from cps_train.recipes.steps import Steps, fit_steps, transformed
 from cps_train.recipes.task import Task
 
-CLEAR_GAIN = 0.02
-"""The gain in fitness for which a recipe departs from its paper."""
+_CLEAR_GAIN = 0.02
 _C_RANGE = np.array([0.1, 3000])
 _SIGMA_RANGE = np.array([0.03, 3])
 """In units of the rows' root-mean-square distance from their centre."""
@@ -76,7 +75,7 @@ class Search:
     def clearly_beats(self, other: "Search") -> bool:
         """Whether these steps do clearly better than the other's, each with a middling C and sigma."""
         ours, theirs = (each._fitness(each._box().mean(axis=0)) for each in (self, other))
-        return ours > theirs + CLEAR_GAIN
+        return ours > theirs + _CLEAR_GAIN
 
     def run(self) -> Kernel:
         options = self._options
