@@ -38,6 +38,15 @@ def test_two_classes_get_scikit_learns_platt_probabilities():
     assert PairwiseSvm(gamma=0.2).fit(values, labels).predict_proba(values) == pytest.approx(theirs, abs=0.03)
 
 
+@pytest.mark.parametrize("kind", [PairwiseSvm, BalancedTreeSvm])
+def test_a_few_rows_that_recur_are_learnt_with_confidence(kind):
+    # Each value lies between two of the other class, so without its repeats it would be misjudged.
+    values = np.arange(14).repeat(30)[:, None]
+    labels = values[:, 0] % 2
+    probabilities = kind(C=10, gamma=1).fit(values, labels).predict_proba(values)
+    assert probabilities[np.arange(len(labels)), labels].min() > 0.95
+
+
 def test_merged_repeats_give_the_same_svm():
     values, labels = blobs(400, 0)
     values, positive = values.round(), labels > 1

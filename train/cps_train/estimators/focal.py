@@ -1,6 +1,5 @@
 """LightGBM with a multi-class focal loss."""
 
-
 import lightgbm
 import numpy as np
 from scipy.special import softmax

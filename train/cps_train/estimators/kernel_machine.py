@@ -117,19 +117,29 @@ def _fit_log_odds(
 ) -> tuple[Floats, float]:
     """Each row's weight, and the offset, of a kernel expansion that gives the log-odds of `positive`."""
     svc = fit_svc(values, positive, repeats, C, gamma)
-    if np.bincount(positive).min() < 2 * _CALIBRATION_FOLDS:
-        outputs = svc.decision_function(values)
+    if np.bincount(positive, repeats).min() < 2 * _CALIBRATION_FOLDS:
+        slope, intercept = platt(svc.decision_function(values), positive, repeats)
     else:
-        outputs = np.empty(len(values))
-        for seen, unseen in StratifiedKFold(_CALIBRATION_FOLDS, shuffle=True, random_state=0).split(
-            values, positive
-        ):
-            trial = fit_svc(values[seen], positive[seen], repeats[seen], C, gamma)
-            outputs[unseen] = trial.decision_function(values[unseen])
-    slope, intercept = platt(outputs, positive, repeats)
+        trials = []
+        for held in _held_repeats(positive, repeats):
+            seen, unseen = held < repeats, held > 0
+            trial = fit_svc(values[seen], positive[seen], (repeats - held)[seen], C, gamma)
+            trials.append((trial.decision_function(values[unseen]), positive[unseen], held[unseen]))
+        slope, intercept = platt(*map(np.concatenate, zip(*trials, strict=True)))
     weights = np.zeros(len(values))
     weights[svc.support_] = slope * svc.dual_coef_[0]
     return weights, slope * svc.intercept_[0] + intercept
+
+
+def _held_repeats(positive: Mask, repeats: Floats) -> Iterator[Indices]:
+    """For each fold, how many of each row's repeats it holds out.
+
+    Repeats are dealt out singly. Held out together, one common row could turn the sigmoid over.
+    """
+    rows = np.arange(len(repeats)).repeat(repeats.astype(np.intp))
+    folds = StratifiedKFold(_CALIBRATION_FOLDS, shuffle=True, random_state=0)
+    for _, held in folds.split(rows, positive[rows]):
+        yield np.bincount(rows[held], minlength=len(repeats))
 
 
 def platt(outputs: Floats, positive: Mask, repeats: Floats) -> tuple[float, float]:

@@ -33,6 +33,7 @@ Scaling = Literal["value-difference", "bin-number"]
 _MOST_ROWS = 85_000
 DISTINCT_ROWS = 20_000
 _DEPARTURE = "Bins are scaled by their number, which validated better than value difference."
+_MOST_REPEATS = 20
 _SELECTION_ROWS = 6000
 _SELECTION_CELLS = 1_500_000
 
@@ -121,6 +122,10 @@ def _choices(rows: Rows, task: Task, cuts: int, options: Options) -> dict[str, l
     """Each selector's columns, best first."""
     _, encoded = fit_steps(_encoding(task.fields, cuts, options.scaling or "value-difference"), rows)
     sample = thinned(encoded, min(_SELECTION_ROWS, _SELECTION_CELLS // len(task.fields)), task.seed)
+    # Every selector counts rows, and would pass over the one field that shows a rare class.
+    counts = np.bincount(sample.labels)
+    repeats = np.clip(len(sample) // (len(counts) * counts), 1, _MOST_REPEATS)
+    sample = sample.take(np.arange(len(sample)).repeat(repeats[sample.labels]))
     k = options.features_each
     selectors = {
         "The rough set": RoughSetSelector(k=k),
