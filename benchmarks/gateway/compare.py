@@ -2,7 +2,7 @@
 
 python benchmarks/gateway/compare.py $CPS_DATA GAS-2014.onnx GAS-2015.onnx
 
-It needs Linux, mosquitto and the `train` extra, and takes about five minutes on a quiet machine.
+It needs Linux, mosquitto and the `train` extra, and takes about six minutes on a quiet machine.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from cps_edge.bench import machine
 from cps_edge.bench.figures import Figures
 from cps_edge.bench.round_trip import Load, Subject
 from cps_edge.bench.traffic import numbered
+from cps_edge.errors import UserError
 from cps_edge.mqtt.client import Client
 from cps_edge.mqtt.settings import BrokerSettings
 
@@ -42,6 +43,9 @@ def running(command: list[object], log: Path, sign: str) -> Iterator[int]:
                 sys.exit(log.read_text())
             time.sleep(0.002)
         yield process.pid
+    except UserError as error:
+        error.add_note(log.read_text()[-1000:])
+        raise
     finally:
         process.terminate()
         process.wait()

@@ -11,7 +11,8 @@ from cps_edge.records.record import Message, Record, Rejection
 from cps_edge.service.pipeline import Pipeline
 from cps_edge.service.state import CRASHES_ALLOWED, StateFolder
 
-BATCH = 256
+BATCH = 128
+"""Its messages are acknowledged together, and until then take up room in the broker's queue."""
 
 
 class Feed:
