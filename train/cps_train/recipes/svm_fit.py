@@ -47,7 +47,7 @@ def fit_svm(
             svm = found[0]
             note = (
                 f"The SVM is compacted from {count:,} vectors to {len(svm.vectors_):,}; in validation, "
-                f"compaction changed accuracy by {-100 * loss + 0:+.2f} points."
+                f"compaction changed accuracy by {-100 * loss:+z.2f} points."
             )
     excess = -spare_bytes(task, stages_of(make_pipeline(*front, *transformers, svm)))
     if excess > 0 and len(svm.vectors_) > _SIZES[0]:
