@@ -52,6 +52,10 @@ def export_pipeline(
         table = table[list(pipeline.feature_names_in_)]
     if not len(table) or len(table) != len(np.ravel(y)):
         raise UserError(f"X has {len(table)} rows and y {len(np.ravel(y))}; pass the training rows")
+    if table.shape[1] != getattr(pipeline, "n_features_in_", table.shape[1]):
+        raise UserError(
+            f"X has {table.shape[1]} columns, and the pipeline was fitted on {pipeline.n_features_in_}"
+        )
     labels = list(pipeline.classes_)
     order, classes = _classes(labels, normal, faults)
     encoded = [

@@ -156,6 +156,12 @@ def test_what_cannot_be_exported_says_why_and_writes_nothing(tmp_path, pipeline,
     assert not list(tmp_path.iterdir())
 
 
+def test_other_columns_than_the_fitted_ones_are_refused(tmp_path):
+    table, labels = plant()
+    with pytest.raises(UserError, match="X has 4 columns, and the pipeline was fitted on 3"):
+        export_pipeline(boosted().fit(table, labels), table.assign(clock=1), labels, tmp_path / "model.onnx")
+
+
 def test_the_example_writes_a_model_that_the_gateway_runs(tmp_path):
     def python(*words, text=""):
         return subprocess.run(
