@@ -1,6 +1,5 @@
 """Converting fitted estimators, and proving later that the graph does what they did."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from cps_edge.model.session import DEVIATIONS, PROBABILITIES, Model, disagreeing
 from cps_export.convert import stages_of
 from cps_export.graph import Graph
 from cps_export.probes import probe_rows
-from cps_export.stage import Stage
+from cps_export.stages import Chain
 
 _SELF_TEST_ROWS = 16
 _SELF_TEST_CELLS = 1200
@@ -71,7 +70,7 @@ def freeze(classifier: Any, manifest: Manifest, rows: Floats, normal: Any = None
         methods[DEVIATIONS] = normal.transform
         stages[DEVIATIONS] = stages_of(normal)
     graph = Graph(manifest.width)
-    content = graph.finish({name: _emit(graph, chain) for name, chain in stages.items()})
+    content = graph.finish({name: Chain(chain).emit(graph, graph.input) for name, chain in stages.items()})
     probes = {
         kind: Probes(
             matrix, {name: np.asarray(method(matrix), np.float64) for name, method in methods.items()}
@@ -85,13 +84,6 @@ def with_manifest(content: bytes, manifest: Manifest) -> bytes:
     model = onnx.load_from_string(content)
     onnx.helper.set_model_props(model, {METADATA_KEY: msgspec.json.encode(manifest).decode()})
     return bytes(model.SerializeToString())
-
-
-def _emit(graph: Graph, stages: Sequence[Stage]) -> str:
-    tensor = graph.input
-    for stage in stages:
-        tensor = stage.emit(graph, tensor)
-    return tensor
 
 
 def _self_test(probes: dict[str, Probes]) -> SelfTest:

@@ -2,6 +2,7 @@ import pytest
 from imblearn.utils.estimator_checks import parametrize_with_checks as with_sampler_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+from cps_train.estimators.boosted import BoostedTrees
 from cps_train.estimators.box_plot import BoxPlotDiscretiser
 from cps_train.estimators.ciks import Ciks
 from cps_train.estimators.columns import DropConstant, KeepColumns
@@ -24,6 +25,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:No features were selected")
 SAMPLERS = [Smote(random_state=0), Ciks(random_state=0)]
 ESTIMATORS = [
     BalancedTreeSvm(),
+    BoostedTrees(rounds=10, random_state=0),
     BoxPlotDiscretiser(),
     DropConstant(),
     FocalLightGbm(n_estimators=10),

@@ -81,8 +81,10 @@ class Selector(SelectorMixin, Step):
 class Classifier(ClassifierMixin, BaseEstimator):
     """Predicts the likeliest class, as the gateway does."""
 
+    _takes_gaps = False
+
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        values, y = validate_data(self, X, y, dtype=np.float64)
+        values, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite=not self._takes_gaps)
         check_classification_targets(y)
         self.classes_, labels = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
@@ -92,7 +94,9 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
-        return self._probabilities(validate_data(self, X, dtype=np.float64, reset=False))
+        return self._probabilities(
+            validate_data(self, X, dtype=np.float64, ensure_all_finite=not self._takes_gaps, reset=False)
+        )
 
     def predict(self, X: ArrayLike) -> Any:
         likeliest = self.predict_proba(X).argmax(axis=1)
@@ -103,6 +107,11 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     @abstractmethod
     def _probabilities(self, values: Floats) -> Floats: ...
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._takes_gaps
+        return tags
 
 
 def strongest(scores: Floats, count: int) -> Indices:

@@ -1,20 +1,15 @@
 """Small, regularised gradient-boosted trees that attend to rare classes and keep honest probabilities."""
 
-from typing import Any, Self
-
 import lightgbm
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
 
 from cps_edge.arrays import Floats, Indices
 from cps_export.stage import Stage
 from cps_export.stages import Columnwise, Softmax
 from cps_export.trees import Trees
+from cps_train.estimators.base import Classifier
 
 _MOST_WEIGHT = 30.0
 _PARAMETERS = {
@@ -35,7 +30,7 @@ _PARAMETERS = {
 }
 
 
-class BoostedTrees(ClassifierMixin, BaseEstimator):
+class BoostedTrees(Classifier):
     """LightGBM on a rebalanced sample, with the true class shares restored in its scores.
 
     Large classes are thinned until `max_rows` remain, and small ones are weighted by the square root of their
@@ -44,6 +39,8 @@ class BoostedTrees(ClassifierMixin, BaseEstimator):
     >>> BoostedTrees(rounds=10).fit([[0], [1]] * 20, ["normal", "attack"] * 20).predict([[1]]).tolist()
     ['attack']
     """
+
+    _takes_gaps = True
 
     def __init__(
         self,
@@ -64,17 +61,8 @@ class BoostedTrees(ClassifierMixin, BaseEstimator):
         self.temperature = temperature
         self.random_state = random_state
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        return tags
-
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        rows, y = validate_data(self, X, y, dtype=np.float64, ensure_all_finite="allow-nan")
-        check_classification_targets(y)
-        self.classes_, labels, counts = np.unique(y, return_inverse=True, return_counts=True)
-        if len(counts) < 2:
-            raise ValueError("BoostedTrees needs more than one class")
+    def _fit(self, values: Floats, labels: Indices) -> None:
+        counts = np.bincount(labels)
         random = check_random_state(self.random_state)
         kept = _shares_of(counts, self.max_rows)
         chosen = np.concatenate(
@@ -86,21 +74,18 @@ class BoostedTrees(ClassifierMixin, BaseEstimator):
             "num_class": len(counts),
             "num_leaves": self.leaves,
             "learning_rate": self.learning_rate,
-            "feature_fraction": 1.0 if rows.shape[1] <= 8 else 0.5,
+            "feature_fraction": 1.0 if values.shape[1] <= 8 else 0.5,
             "seed": int(random.randint(2**31 - 1)),
         }
-        data = lightgbm.Dataset(rows[chosen], labels[chosen], weight=weights[labels[chosen]])
+        data = lightgbm.Dataset(values[chosen], labels[chosen], weight=weights[labels[chosen]])
         self.booster_ = lightgbm.train(parameters, data, self.rounds)
         self.offsets_ = np.log(counts / (kept * weights))
         leaves = [tree["num_leaves"] for tree in self.booster_.dump_model()["tree_info"]]
         self.leaves_by_round_ = np.maximum(leaves, 2).reshape(-1, len(counts)).sum(axis=1).cumsum()
         self.rounds_ = max(1, int(np.searchsorted(self.leaves_by_round_, self.max_leaves, side="right")))
-        return self
 
-    def scores(self, X: ArrayLike, first: int = 0, last: int | None = None) -> Floats:
+    def scores(self, rows: Floats, first: int = 0, last: int | None = None) -> Floats:
         """What the rounds from `first` to `last` add to the logits, before the temperature."""
-        check_is_fitted(self)
-        rows = validate_data(self, X, reset=False, dtype=np.float64, ensure_all_finite=False)
         rounds = min(last or self.rounds_, self.rounds_) - first
         if rounds <= 0:
             return np.zeros((len(rows), len(self.classes_)))
@@ -110,13 +95,9 @@ class BoostedTrees(ClassifierMixin, BaseEstimator):
         scores: Floats = np.asarray(raw) + (self.offsets_ if first == 0 else 0)
         return scores
 
-    def predict_proba(self, X: ArrayLike) -> Floats:
-        probabilities: Floats = softmax(self.scores(X) / self.temperature, axis=1)
+    def _probabilities(self, values: Floats) -> Floats:
+        probabilities: Floats = softmax(self.scores(values) / self.temperature, axis=1)
         return probabilities
-
-    def predict(self, X: ArrayLike) -> Any:
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
 
     def column_importance(self) -> Floats:
         """Each column's share of the gain, summed over classes so that a rare class counts as much as any."""
