@@ -7,6 +7,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 from typing import Any, NamedTuple
 
 from paho.mqtt import client as paho
@@ -31,6 +32,9 @@ _TRIAL_SECONDS = 2
 SESSION_SECONDS = 7 * 86_400
 RECEIVE_MAXIMUM = 30_000
 """What the broker may send ahead. It queues little beyond that, and drops the rest."""
+_FAILURE = 0x80
+_PACKET_IDS = range(1000, 65_536)
+"""paho numbers its few subscriptions from 1."""
 _WINDOW = 256
 _WINDOW_UNDER_MQTT_3 = 100
 
@@ -86,6 +90,7 @@ class Link:
         self._address = settings.address
         self._client_id = terms.client_id
         self._outbox = outbox
+        self._packet_ids = (each for _ in count() for each in _PACKET_IDS)
         self._accepted = False
         self._failure: LinkFailed | None = None
         self._subscriptions: Sequence[Subscription] = ()
@@ -133,6 +138,10 @@ class Link:
             self._wire.fill()
             while self._wire.unread and self._client.socket():
                 self._client.loop_read()
+            while self._wire.answers:
+                packet_id, code = self._wire.answers.popleft()
+                refusal = str(ReasonCode(PacketTypes.PUBACK, identifier=code)) if code >= _FAILURE else None
+                self._outbox.answered(packet_id, refusal)
 
     def close(self) -> None:
         """Say goodbye, so that the broker discards the last will."""
@@ -164,8 +173,6 @@ class Link:
             reconnect_on_failure=False,
             manual_ack=True,
         )
-        # The outbox keeps the window, since paho would ignore the broker's.
-        client.max_inflight_messages = 0
         client.username_pw_set(settings.username, read_password(settings))
         if will := terms.will:
             client.will_set(will.topic, will.payload, will.qos, will.retain)
@@ -173,7 +180,6 @@ class Link:
         client.on_socket_register_write = lambda *_: None
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
-        client.on_publish = self._on_publish
         client.on_disconnect = self._on_disconnect
         return client
 
@@ -197,10 +203,9 @@ class Link:
             self.receive(0.1)
 
     def _publish(self, output: Output) -> int:
-        if output.qos:
-            return self._client.publish(output.topic, output.payload, 1, output.retain).mid
-        self._wire.publish(output.topic, output.payload, output.retain)
-        return 0
+        packet_id = next(self._packet_ids) if output.qos else 0
+        self._wire.publish(output.topic, output.payload, packet_id, output.retain)
+        return packet_id
 
     def _acknowledge(self, packet_id: int) -> None:
         self._client.ack(packet_id, 1)
@@ -243,11 +248,6 @@ class Link:
                     return
                 log.warning("%s.", refusal)
         self.subscribed = True
-
-    def _on_publish(
-        self, _client: object, _data: object, packet_id: int, reason: ReasonCode, _: object
-    ) -> None:
-        self._outbox.answered(packet_id, str(reason) if reason.is_failure else None)
 
     def _on_disconnect(
         self, _client: object, _data: object, flags: paho.DisconnectFlags, reason: ReasonCode, _: object

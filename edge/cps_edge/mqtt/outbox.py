@@ -61,7 +61,7 @@ class Outbox:
             self._owed.append((self._numbered, packet_ids))
 
     def fits(self, output: Output) -> bool:
-        """paho ignores the broker's Maximum Packet Size, and the broker would hang up at each attempt."""
+        """Over the broker's Maximum Packet Size, it would hang up at each attempt."""
         return self._largest is None or _packet_size(output) <= self._largest
 
     def release(self, publish: Callable[[Output], int], acknowledge: Callable[[int], None]) -> None:

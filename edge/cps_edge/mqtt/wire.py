@@ -1,7 +1,8 @@
 """The socket under paho, buffered both ways so that a batch costs two system calls.
 
-Incoming PUBLISH packets are taken out here. paho would hold one whole, up to 256 MB, and hangs up over
-properties that it cannot parse. Either message would come back with the session at every start.
+paho logs in, subscribes and keeps the connection alive, but PUBLISH packets bypass it. It would hold an
+incoming one whole, up to 256 MB, and hangs up over properties that it cannot parse; either message would come
+back with the session at every start. Outgoing ones are tracked by the outbox, and need not be tracked twice.
 """
 
 import io
@@ -9,6 +10,7 @@ import socket
 import ssl
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -18,7 +20,7 @@ from cps_edge.records.record import Message
 _LONGEST_HEAD = 2 + 65_535 + 2
 _READ_BYTES = 65_536
 _OBJECT_BYTES = 250
-_PUBLISH = 3
+_PUBLISH, _PUBACK = 3, 4
 _NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
@@ -56,6 +58,8 @@ class Wire:
         self.unread = 0
         """Bytes of whole packets that paho has yet to read."""
         self.unsent = bytearray()
+        self.answers: deque[tuple[int, int]] = deque()
+        """The packet id and reason code of each PUBACK."""
 
     def fill(self) -> None:
         """Read once, deliver the messages that are complete, and keep other packets for paho."""
@@ -74,11 +78,11 @@ class Wire:
             others = self._split(bytes(self._received))
             self._for_paho, self.unread = io.BytesIO(others), len(others)
 
-    def publish(self, topic: str, payload: bytes, retain: bool) -> None:
-        """QoS 0 needs no tracking. paho would spend a lock on it, and a packet id that may be in flight."""
-        name = topic.encode()
-        body = b"".join((len(name).to_bytes(2), name, b"\0" * self._has_properties, payload))
-        self.unsent.append(_PUBLISH << 4 | retain)
+    def publish(self, topic: str, payload: bytes, packet_id: int, retain: bool) -> None:
+        """At QoS 1, or with a packet id of 0 at QoS 0."""
+        name, number = topic.encode(), packet_id.to_bytes(2) if packet_id else b""
+        body = b"".join((len(name).to_bytes(2), name, number, b"\0" * self._has_properties, payload))
+        self.unsent.append(_PUBLISH << 4 | bool(packet_id) << 1 | retain)
         length = len(body)
         while length >= 0x80:
             self.unsent.append(length & 0x7F | 0x80)
@@ -113,6 +117,8 @@ class Wire:
                 break
             if data[start] >> 4 == _PUBLISH:
                 self._deliver(self._decode(data, data[start], body, end, now))
+            elif data[start] == _PUBACK << 4:
+                self.answers.append((data[body] << 8 | data[body + 1], data[body + 2] if length > 2 else 0))
             else:
                 others.append(data[start:end])
             start = end

@@ -6,7 +6,7 @@ import pytest
 
 from cps_edge.mqtt.wire import Wire
 
-PUBACK = b"\x40\x02\x00\x07"
+PINGRESP = b"\xd0\x00"
 
 
 def length(number):
@@ -49,10 +49,10 @@ def cut(stream, sizes):
 def test_where_the_stream_is_cut_changes_nothing(read, largest):
     generator = random.Random(largest)
     sent = [(f"t/{n}", generator.randbytes(generator.randrange(300)), n % 3) for n in range(40)]
-    stream = b"".join(publish(t.encode(), p, i, generator.randbytes(i * 70)) + PUBACK for t, p, i in sent)
+    stream = b"".join(publish(t.encode(), p, i, generator.randbytes(i * 70)) + PINGRESP for t, p, i in sent)
     deliveries, others = read(cut(stream, lambda: generator.randint(1, largest)))
     assert [(each.message.topic, each.message.payload, each.packet_id) for each in deliveries] == sent
-    assert others == PUBACK * 40
+    assert others == PINGRESP * 40
 
 
 def test_a_huge_message_is_skipped_without_being_held(read):
