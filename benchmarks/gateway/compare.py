@@ -2,7 +2,7 @@
 
 python benchmarks/gateway/compare.py $CPS_DATA GAS-2014.onnx GAS-2015.onnx
 
-It needs Linux, mosquitto and the `train` extra, and takes about six minutes on a quiet machine.
+It needs Linux, mosquitto and the `train` extra, and takes about five minutes on a quiet machine.
 """
 
 import argparse
