@@ -6,7 +6,7 @@ Each model is fitted by the `cps-train` command with default settings, exported,
 """
 
 import argparse
-import csv
+import lzma
 import os
 import subprocess
 import sys
@@ -20,6 +20,7 @@ import cps_train  # noqa: F401  isort: skip  Turns telemetry off first.
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
+from scipy.io.arff import loadarff
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 
 from cps_edge.model.session import Model
@@ -103,14 +104,10 @@ def contest_score(flags, truth):
 def batadal(folder, scratch, seed):
     normal, attacked = (folder / f"batadal/BATADAL_dataset0{number}.csv.xz" for number in (3, 4))
     model, cost = fit(scratch, seed, normal, "--preset", "batadal", "--holdout", "0")
-    rows = load_rows([attacked], model.manifest, Config())
-    with (folder / "batadal/attack_intervals.csv").open() as file:
-        spans = [
-            [pd.Timestamp(row[key]).timestamp() for key in ("start", "end_inclusive")]
-            for row in csv.DictReader(file)
-        ]
-    truth = np.any([(start <= rows.times) & (rows.times <= end) for start, end in spans], axis=0)
-    rows = replace(rows, labels=truth.astype(np.intp))
+    rows = load_rows(
+        [attacked], model.manifest, Config(intervals=str(folder / "batadal/attack_intervals.csv"))
+    )
+    truth = rows.labels > 0
     shifted = rows.values * [1.02 if field.name == "P_J300" else 1 for field in model.manifest.fields]
     found = {"attacks found": assess(model, rows).incidents.found}
     found["found with P_J300 shifted"] = assess(model, replace(rows, values=shifted)).incidents.found
@@ -138,6 +135,51 @@ def normal_only(data, scratch, seed):
     yield "stock isolation forest", {"flagged %": 100 * np.mean(forest.predict(dataset.test.values) < 0)}
 
 
+def updated(scratch, table):
+    table.to_csv(scratch / "new.csv", index=False)
+    command = [sys.executable, "-m", "cps_train", "update", "cps-run", "new.csv"]
+    subprocess.run(command, cwd=scratch, check=True, capture_output=True)
+    return Model.load(scratch / "cps-run-2/graph.onnx")
+
+
+def new_class(folder, scratch, seed):
+    """Train without MPCI, update with 100 of its rows, and score the rest of them."""
+    with lzma.open(folder / "gas-2014/gas_10_percent.arff.xz", "rt") as file:
+        table = pd.DataFrame(loadarff(file)[0]).astype(float)
+    mpci = table[table["result"] == 4].sample(frac=1, random_state=seed)
+    table.drop(mpci.index).to_csv(scratch / "old.csv", index=False)
+    mpci[100:].to_csv(scratch / "rest.csv", index=False)
+    old, _ = fit(scratch, seed, "old.csv", "--preset", "gas-2014")
+    new = updated(scratch, mpci[:100])
+    rest = load_rows([scratch / "rest.csv"], new.manifest, Config())
+    shown = {"MPCI named %": 100 * np.mean(judge_rows(new, rest).judgement.decisions.labels == rest.labels)}
+    for name, model in (("before", old), ("after", new)):
+        others = load_rows([scratch / "cps-run/held-out.jsonl"], model.manifest, Config())
+        shown[f"other classes {name} %"] = 100 * assess(model, others).figures.accuracy
+    yield "auto", shown
+
+
+def recalibrated(folder, scratch, seed):
+    """Update with the first two weeks of file 04, P_J300 shifted, and score the rest."""
+    old, _ = fit(scratch, seed, folder / "batadal/BATADAL_dataset03.csv.xz", "--preset", "batadal")
+    plain = pd.read_csv(folder / "batadal/BATADAL_dataset04.csv.xz", skipinitialspace=True)
+    plain["DATETIME"] = pd.to_datetime(plain["DATETIME"], format="%d/%m/%y %H")
+    shifted = plain.assign(P_J300=plain["P_J300"] * 1.02)
+    new = updated(scratch, shifted[:336].drop(columns="ATT_FLAG"))
+    config = Config(intervals=str(folder / "batadal/attack_intervals.csv"))
+    for name, model, table in (
+        ("unshifted", old, plain),
+        ("shifted", old, shifted),
+        ("updated", new, shifted),
+    ):
+        table[336:].to_csv(scratch / "rest.csv", index=False)
+        scored = assess(model, load_rows([scratch / "rest.csv"], model.manifest, config))
+        yield (
+            f"auto, {name}",
+            {"flagged %": 100 * scored.figures.false_alarms, "found": scored.incidents.found},
+        )
+
+
 CASES = {
     "gas-2015": lambda folder, *rest: labelled(
         "gas-2015", folder / "gas-2015/IanArffDataset.csv.xz", None, *rest
@@ -149,7 +191,9 @@ CASES = {
         "gas-2014", folder / "gas-2014/gas_10_percent.arff.xz", None, *rest
     ),
     "gas-2014-left-out": left_out,
+    "gas-2014-update": new_class,
     "batadal": batadal,
+    "batadal-update": recalibrated,
     "batadal-counters": lambda folder, scratch, seed: normal_only(
         with_counters(folder, scratch), scratch, seed
     ),

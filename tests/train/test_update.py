@@ -98,6 +98,33 @@ def test_a_false_incident_however_short_is_not_raised_again(run, tmp_path):
     assert (labels(new, evidence)[100:102] == "normal").all()
 
 
+def test_a_glitch_called_false_does_not_blind_its_field(run, tmp_path, capsys):
+    evidence = later(120, 1, attacks=())
+    evidence.loc[100:101, "flow"] = 3276.7
+    new = update(run, "--incident", recorded(evidence, tmp_path / "glitch.jsonl"), "false")
+    assert "Still flagged: 2 rows of glitch.jsonl" in capsys.readouterr().out
+    assert (labels(new, later(50, 2, attacks=()).assign(flow=900)) == "unknown").all()
+
+
+@pytest.mark.parametrize("verdict", ["flase", "", "Unknown"])
+def test_a_slip_of_the_pen_is_no_new_class(run, tmp_path, verdict):
+    evidence = recorded(later(200, 1, attacks=("spoof",)), tmp_path / "incident.jsonl")
+    assert main(["update", str(run), "--incident", str(evidence), verdict]) == 1
+
+
+def test_a_longer_export_does_not_leak_the_held_out_rows_and_keeps_its_sources(tmp_path, capsys):
+    table = tank(4000, attacks=()).drop(columns="state")
+    table["device"] = np.where(table.index % 2, "north", "south")
+    train(table[:3000], tmp_path, "--source", "device")
+    table.to_csv(tmp_path / "longer.csv", index=False)
+    new = update(tmp_path / "run", tmp_path / "longer.csv")
+    assert (
+        "2,250 rows kept from before and 750 new ones, and tested on 750 and 250" in capsys.readouterr().out
+    )
+    held_out = [json.loads(line) for line in (new / "held-out.jsonl").read_text().splitlines()]
+    assert all(row["device"] == ("north" if row["timestamp"] % 2 else "south") for row in held_out)
+
+
 def test_an_incident_given_a_class_is_named_next_time(run, tmp_path):
     evidence = later(200, 1, attacks=("spoof",))
     new = update(run, "--incident", recorded(evidence, tmp_path / "incident.jsonl"), "forged pressure")

@@ -1,8 +1,8 @@
 """From flagged records to incidents, so that one attack is one alert.
 
 An incident opens on `flags` unexplained flags within `window` records of a source, or on one near-certain
-attack, and closes after `quiet` records without a flag of its own. It explains only flags with its label and
-its fields, so it never hides another.
+attack, and closes after `quiet` records without a flag of its own. It explains only its own class and its
+own fields, so it never hides another.
 """
 
 import hashlib
@@ -10,6 +10,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cps_edge.alerts.alert import Alert, State
 from cps_edge.model.manifest import UNKNOWN, Class, Manifest
@@ -24,6 +25,7 @@ OTHER_SOURCES = "(other sources)"
 
 _SETTLING_WINDOWS = 2
 _FLAGS_BESIDE = 3
+_LIMIT_OF_NORMAL = 0.5
 _FAR_BEYOND_NORMAL = 0.99
 _PATIENCE_WITHOUT_A_CLOCK = 600.0
 
@@ -33,6 +35,8 @@ class Flag(Struct, gc=False):
     label: str
     confidence: float
     fields: tuple[int, ...]
+    failed: tuple[int, ...] = ()
+    """The fields that fail a check of normal behaviour. For `unknown`, these are its `fields`."""
     verdict: Verdict | None = None
 
 
@@ -40,6 +44,7 @@ class Flag(Struct, gc=False):
 class Incident:
     id: str
     source: str
+    label: str
     started: float
     opened_at: int
     """Like every `_at`, a count of the source's records."""
@@ -53,8 +58,9 @@ class Incident:
     def take(self, flag: Flag, fields: set[int], now: int) -> None:
         self.latest, self.flagged_at = flag, now
         self.records += 1
-        self.confidence = max(self.confidence, flag.confidence)
-        self.fields_at.update((each, now) for each in flag.fields if each in fields)
+        if flag.label == self.label:
+            self.confidence = max(self.confidence, flag.confidence)
+        self.fields_at.update((each, now) for each in (*flag.fields, *flag.failed) if each in fields)
 
 
 @dataclass(slots=True)
@@ -83,12 +89,15 @@ class Incidents:
 
     def observe_all(self, scored: Scored) -> list[Alert]:
         alerts = []
-        for record, verdict, fields in zip(scored.records, scored.verdicts, scored.fields, strict=True):
+        rows = zip(scored.records, scored.verdicts, scored.fields, strict=True)
+        for row, (record, verdict, fields) in enumerate(rows):
+            stream = record.stream or record.source
             if fields and not verdict.muted:
-                flag = Flag(record.time, verdict.label, verdict.confidence, fields, verdict)
-                alerts += self.observe(record.source, record.time, flag)
-            elif record.source in self._sources:
-                alerts += self.observe(record.source, record.time, None)
+                failed = fields if verdict.label == UNKNOWN else scored.failed.get(row, ())
+                flag = Flag(record.time, verdict.label, verdict.confidence, fields, failed, verdict)
+                alerts += self.observe(stream, record.time, flag)
+            elif stream in self._sources:
+                alerts += self.observe(stream, record.time, None)
         return alerts
 
     def observe(self, name: str, time: float, flag: Flag | None) -> list[Alert]:
@@ -126,7 +135,7 @@ class Incidents:
         return [alert for name in list(self._sources) for alert in self._forget(name)]
 
     def alert(self, incident: Incident, state: State, time: float) -> Alert:
-        found, verdict = self._classes[incident.latest.label], incident.latest.verdict
+        found, verdict = self._classes[incident.label], incident.latest.verdict
         return Alert(
             state=state,
             incident=incident.id,
@@ -151,50 +160,60 @@ class Incidents:
 
     def _explain(self, name: str, source: _Source, flag: Flag) -> list[Alert]:
         alerts = []
-        new = set(flag.fields)
+        new_class, unexplained = flag.label != UNKNOWN, set(flag.failed)
         for incident in source.open:
-            if incident.latest.label == flag.label and (
-                claimed := self._claim(incident, flag, new, source.count)
-            ):
+            own = {each for each, at in incident.fields_at.items() if source.count - at <= self._rule.quiet}
+            claimed = unexplained & own
+            if incident.label == flag.label and not own.isdisjoint(flag.fields):
+                new_class = False
+                # A classifier's reasons vary within one attack, and an attack's first effects spread.
+                claimed.update(flag.fields if flag.label != UNKNOWN else ())
+                if source.count - incident.opened_at <= _SETTLING_WINDOWS * self._rule.window:
+                    claimed |= unexplained
+            if claimed:
                 incident.take(flag, claimed, source.count)
-                new -= claimed
+                unexplained -= claimed
                 if _is_milestone(incident.records):
                     alerts.append(self.alert(incident, "update", flag.time))
-        if new:
-            source.pending.append((source.count, flag, new))
-            # During an attack odd fields come and go, and each would otherwise open an incident.
-            beside = any(each.latest.label == flag.label for each in source.open)
-            certain = flag.confidence >= self._rule.certain
-            if flag.label == UNKNOWN:
-                far = flag.confidence >= _FAR_BEYOND_NORMAL and len(new) == len(flag.fields)
-                certain = far and self._rule.lone_unknown
-            if certain or len(source.pending) >= max(self._rule.flags, _FLAGS_BESIDE * beside):
-                labels = Counter(each.label for _, each, _ in reversed(source.pending))
-                alerts += self._open(name, source, flag.label if certain else labels.most_common(1)[0][0])
+        if new_class:
+            alerts += self._weigh(name, source, flag, unexplained.union(flag.fields))
+        elif unexplained:
+            if flag.label != UNKNOWN:
+                flag = replace(flag, label=UNKNOWN, confidence=_LIMIT_OF_NORMAL, fields=flag.failed)
+            alerts += self._weigh(name, source, flag, unexplained)
         return alerts
 
-    def _claim(self, incident: Incident, flag: Flag, fields: set[int], now: int) -> set[int]:
-        """Those of a flag's fields that belong to an incident with the same label."""
-        own = {each for each in fields if now - incident.fields_at.get(each, -(10**9)) <= self._rule.quiet}
-        # A classifier's reasons vary within one attack, and an attack's first effects spread.
-        settling = now - incident.opened_at <= _SETTLING_WINDOWS * self._rule.window
-        return set(fields) if own and (settling or flag.label != UNKNOWN) else own
+    def _weigh(self, name: str, source: _Source, flag: Flag, fields: set[int]) -> list[Alert]:
+        """Add a flag that no incident explains to the pending ones, and open one if they suffice."""
+        source.pending.append((source.count, flag, fields))
+        certain = flag.confidence >= self._rule.certain
+        if flag.label == UNKNOWN:
+            far = flag.confidence >= _FAR_BEYOND_NORMAL and len(fields) == len(flag.fields)
+            certain = far and self._rule.lone_unknown
+        if certain:
+            return self._open(name, source, flag.label)
+        # During an attack odd fields come and go, and each would otherwise open an incident.
+        beside = any(flag.label in (each.label, UNKNOWN) for each in source.open)
+        if len(source.pending) < max(self._rule.flags, _FLAGS_BESIDE * beside):
+            return []
+        labels = Counter(each.label for _, each, _ in reversed(source.pending))
+        return self._open(name, source, labels.most_common(1)[0][0])
 
     def _open(self, name: str, source: _Source, label: str) -> list[Alert]:
         flags = [entry for entry in source.pending if entry[1].label == label]
         source.pending = [entry for entry in source.pending if entry[1].label != label]
-        now, first = source.count, flags[0][1]
-        time = flags[-1][1].time
-        seed = repr((name, label, first.time, first.fields, flags[0][2], first.verdict and first.verdict.key))
-        incident = Incident(
-            hashlib.blake2b(seed.encode(), digest_size=8).hexdigest(), name, first.time, now, now, first
-        )
+        (_, first, first_fields), (now, last, _) = flags[0], flags[-1]
+        seed = repr((name, label, first.time, sorted(first_fields), first.verdict and first.verdict.key))
+        # A stream may span several sources, and the alert names the one that it was seen on.
+        shown = last.verdict.source if last.verdict and name != OTHER_SOURCES else name
+        id_ = hashlib.blake2b(seed.encode(), digest_size=8).hexdigest()
+        incident = Incident(id_, shown, label, first.time, now, now, first)
         for _, flag, fields in flags:
             incident.take(flag, fields, now)
         source.open.append(incident)
-        alerts = [self.alert(incident, "open", time)]
+        alerts = [self.alert(incident, "open", last.time)]
         if len(source.open) > MAX_OPEN_A_SOURCE:
-            alerts.append(self.alert(source.open.pop(0), "close", time))
+            alerts.append(self.alert(source.open.pop(0), "close", last.time))
         return alerts
 
 

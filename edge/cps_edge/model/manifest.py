@@ -59,6 +59,7 @@ ContextKind = Literal[
     "novelty",
     "since_change",
     "since_seen",
+    "absence",
 ]
 
 
@@ -77,7 +78,7 @@ class ContextPlan(Part, frozen=True):
     """The seconds since the stream's previous record, which is treated as one more field."""
     features: tuple[ContextFeature, ...]
     max_gap: Seconds
-    """A longer jump in a stream's time, either way, starts its context afresh."""
+    """The record after a longer gap is judged alone."""
     warmup: Count
     """So many records of a fresh stream are judged alone."""
     repeat: Field | None = None

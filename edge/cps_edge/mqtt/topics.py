@@ -53,7 +53,7 @@ def without_overlap(filters: Sequence[str]) -> list[str]:
 def _cover_if_overlapping(first: str, second: str) -> str | None:
     if first.startswith("$") != second.startswith("$"):
         return None
-    levels = []
+    levels: list[str] = []
     for one, other in zip_longest(first.split("/"), second.split("/")):
         if "#" in (one, other):
             return "/".join([*levels, "#"])

@@ -164,6 +164,19 @@ class Novelty(SinceSeen):
         return self._previous
 
 
+class Absence(Feature):
+    """How many records in a row have lacked the field. Unlike the other kinds, it sees those too."""
+
+    __slots__ = ()
+
+    def __init__(self, field: Field, span: int) -> None:
+        self._previous = 0.0
+
+    def step(self, value: float, time: float) -> float:
+        self._previous = self._previous + 1 if isnan(value) else 0.0
+        return self._previous
+
+
 KINDS: dict[ContextKind, type[Feature]] = {
     "last": Last,
     "previous": Previous,
@@ -175,4 +188,5 @@ KINDS: dict[ContextKind, type[Feature]] = {
     "since_change": SinceChange,
     "since_seen": SinceSeen,
     "novelty": Novelty,
+    "absence": Absence,
 }

@@ -171,7 +171,8 @@ class Intake:
             return Rejection(
                 key=row.key, ref=row.ref, source=row.source, time=format_time(time), error=row.error
             )
-        return Record(row.key, row.source, time, row.values, row.ref, "" if streams == "one" else row.source)
+        stream = "all sources" if streams == "one" else row.source
+        return Record(row.key, row.source, time, row.values, row.ref, stream, row.time is not None)
 
     def _claim_stream(self, row: Reading) -> None:
         absent = [field for field in self._fields if row.values.get(field.name) is None]

@@ -23,7 +23,9 @@ class Record(Struct, gc=False):
     values: dict[str, Any]
     ref: str | int | float | None = None
     stream: str = ""
-    """Records with the same stream share context."""
+    """Records of one stream share context and incidents. By default each source is a stream."""
+    timed: bool = True
+    """False if `time` is only that of its arrival."""
 
 
 class Rejection(Struct, omit_defaults=True, gc=False, kw_only=True):

@@ -39,7 +39,8 @@ class Blame:
 
     def of_checks(self, deviations: Floats) -> tuple[int, ...]:
         """Every field that failed a check in this row. Those that take part in the worst failures lead."""
-        failed = [(self._checks[i].fields, log1p(deviations[i])) for i in np.flatnonzero(deviations > 1)]
+        checks = zip(self._checks, deviations.tolist(), strict=True)
+        failed = [(check.fields, log1p(deviation)) for check, deviation in checks if deviation > 1]
         weights = {fields[0]: 0.0 for fields, _ in failed}
         for fields, weight in failed:
             for field in weights.keys() & fields:

@@ -1,7 +1,7 @@
 """Judging feature rows. The gateway and every figure that training reports go through here."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,6 +18,8 @@ class Judgement:
     outputs: dict[str, Floats]
     fields: list[tuple[int, ...]]
     """For each row, the responsible fields as positions in `Manifest.watched`, the strongest first."""
+    failed: dict[int, tuple[int, ...]] = field(default_factory=dict)
+    """By row, the fields that fail a check of normal behaviour, whatever the label."""
 
 
 class Detector:
@@ -34,7 +36,7 @@ class Detector:
             features = self._blame.calmed(features, ignoring)
             outputs[PROBABILITIES] = self._model.run(features)[PROBABILITIES]
             for index, check in enumerate(self._model.manifest.checks):
-                if any(field in ignoring for field in check.fields):
+                if any(each in ignoring for each in check.fields):
                     outputs[DEVIATIONS][:, index] = 0
         judgement = Judgement(self._decider.decide(features, outputs), outputs, [()] * len(features))
         if explain:
@@ -45,8 +47,10 @@ class Detector:
         labels, outputs = judgement.decisions.labels, judgement.outputs
         classed = []
         for row in labels.nonzero()[0].tolist():
+            if DEVIATIONS in outputs:
+                judgement.failed[row] = self._blame.of_checks(outputs[DEVIATIONS][row])
             if labels[row] == self._decider.unknown:
-                judgement.fields[row] = self._blame.of_checks(outputs[DEVIATIONS][row])
+                judgement.fields[row] = judgement.failed[row]
             else:
                 classed.append(row)
         if not classed:

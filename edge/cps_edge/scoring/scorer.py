@@ -1,8 +1,9 @@
 """From records to verdicts: encode, add context, judge."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import islice
 from math import isnan
 
 import numpy as np
@@ -21,7 +22,7 @@ from cps_edge.scoring.mutes import Mute
 from cps_edge.scoring.verdict import Reason, Verdict
 
 
-@dataclass
+@dataclasses.dataclass
 class Scored:
     outcomes: list[Verdict | Rejection]
     """One for each record given. The other lists have one entry for each record that was accepted."""
@@ -31,6 +32,8 @@ class Scored:
     """Its first columns are `Manifest.watched`."""
     fields: list[tuple[int, ...]]
     """The responsible fields as positions in `Manifest.watched`, the strongest first; none if normal."""
+    failed: dict[int, tuple[int, ...]] = dataclasses.field(default_factory=dict)
+    """By flagged row, the fields that fail a check of normal behaviour."""
 
 
 class Scorer:
@@ -53,15 +56,18 @@ class Scorer:
     def counters(self) -> dict[str, int]:
         return self._context.counters() if self._context else {}
 
+    def take_troubles(self) -> dict[str, str]:
+        """What has kept context from working since the last call: a detail for each label."""
+        return self._context.take_troubles() if self._context else {}
+
     def score(self, records: Sequence[Record], mutes: Sequence[Mute] = ()) -> Scored:
         accepted, rows, rejections = self._encode(records)
         if not accepted:
             return Scored(list(rejections.values()), [], [], np.empty((0, self.model.manifest.width)), [])
         features = np.array(rows, dtype=np.float64)
         judgement = self._detector.judge(features)
-        scored = Scored(
-            [], accepted, self._verdicts(accepted, features, judgement), features, judgement.fields
-        )
+        verdicts = self._verdicts(accepted, features, judgement)
+        scored = Scored([], accepted, verdicts, features, judgement.fields, judgement.failed)
         if mutes:
             self._apply(mutes, scored)
         scored.outcomes.extend(scored.verdicts)
@@ -83,7 +89,9 @@ class Scorer:
                 )
             else:
                 accepted.append(record)
-                rows.append(self._context.extend(record.stream, record.time, row) if self._context else row)
+                if self._context:
+                    row = self._context.extend(record.stream or record.source, record.time, row, record.timed)
+                rows.append(row)
         return accepted, rows, rejections
 
     def _verdicts(self, records: Sequence[Record], features: Floats, judgement: Judgement) -> list[Verdict]:
@@ -107,15 +115,22 @@ class Scorer:
                 verdict.family, verdict.location = found.family, found.location
                 if closest := decisions.closest.item(row):
                     verdict.closest = self._classes[closest].name
-                reasons = [
-                    self._reason(i, record, features.item(row, i)) for i in judgement.fields[row][:FEW]
-                ]
-                # A value out of range breaks every relation that uses it, which says nothing new.
-                if found is self._classes[-1] and reasons[0].is_outside():
-                    reasons = [reason for reason in reasons if reason.is_outside()]
-                verdict.reasons = tuple(reasons)
+                verdict.reasons = self._reasons(
+                    record, features[row], judgement.fields[row], judgement.failed.get(row, ())
+                )
             verdicts.append(verdict)
         return verdicts
+
+    def _reasons(
+        self, record: Record, row: Floats, blamed: tuple[int, ...], failed: tuple[int, ...]
+    ) -> tuple[Reason, ...]:
+        reasons = [self._reason(index, record, row.item(index)) for index in blamed[:FEW]]
+        if blamed == failed:
+            # A value out of range breaks every relation that uses it, which says nothing new.
+            return tuple(filter(Reason.is_outside, reasons) if reasons[0].is_outside() else reasons)
+        # What the classifier recognised may not be all that is wrong.
+        others = (self._reason(index, record, row.item(index)) for index in failed if index not in blamed)
+        return (*reasons, *islice(filter(Reason.is_outside, others), 1))
 
     def _reason(self, index: int, record: Record, encoded: float) -> Reason:
         field = self._watched[index]
@@ -142,10 +157,13 @@ class Scorer:
             features = scored.features[rows]
             judgement = self._detector.judge(features, ignoring=ignored)
             verdicts = self._verdicts([scored.records[row] for row in rows], features, judgement)
-            for row, verdict, fields in zip(rows, verdicts, judgement.fields, strict=True):
+            for position, (row, verdict, fields) in enumerate(
+                zip(rows, verdicts, judgement.fields, strict=True)
+            ):
                 if fields and not any(
                     m.field is None and m.covers(verdict.source, verdict.label) for m in mutes
                 ):
                     scored.verdicts[row], scored.fields[row] = verdict, fields
+                    scored.failed[row] = judgement.failed.get(position, ())
                 else:
                     scored.verdicts[row].muted = True

@@ -66,7 +66,7 @@ class Gateway:
     def _new_session(self) -> Session:
         config, topics = self._config, self._topics
         # Our own status comes back at QoS 1, which shows a gap in the packet ids even if the plant is quiet.
-        readers = {
+        readers: dict[Subscription, Callable[[Message], None]] = {
             Subscription(topics.status, echo=True, required=False): self._on_status,
             Subscription(topics.incidents, qos=0, required=False): self._on_incidents,
         }
@@ -94,7 +94,7 @@ class Gateway:
     def _greet(self) -> None:
         session, config = self._session, self._config
         assert session.link
-        self._tell_losses()
+        self._tell_troubles()
         status = self._publish_status("online")
         if not self._greeted:
             self._first_status = status
@@ -112,7 +112,7 @@ class Gateway:
         self._next_tick = now + TICK_SECONDS
         self._supervisor.notify("WATCHDOG=1")
         self._pipeline.alert(self._pipeline.watch.tick(now, self._session.online, self._pipeline.mutes))
-        self._tell_losses()
+        self._tell_troubles()
         if self._session.online:
             self._pipeline.report_withheld_errors()
             self._publish_for_decoder()
@@ -133,8 +133,8 @@ class Gateway:
                 self._topics.everything,
             )
 
-    def _tell_losses(self) -> None:
-        for label, detail in self._losses.untold():
+    def _tell_troubles(self) -> None:
+        for label, detail in (*self._losses.untold(), *self._pipeline.scorer.take_troubles().items()):
             self._pipeline.trouble(label, detail)
             self._next_status = 0
 

@@ -29,6 +29,7 @@ def make(features=EVERY_KIND, warmup=1):
         ("volatility", [2, 2, 1, 1.5]),
         ("since_change", [NEVER, NEVER, 4, 6]),
         ("since_seen", [NEVER, NEVER, 4, 8]),
+        ("absence", [0, 1, 0, 0]),
         ("novelty", [0.75, 0.75, 0.375, 0.1875]),
     ],
 )
@@ -54,17 +55,32 @@ def test_batch_boundaries_and_other_sources_change_nothing(seed):
         )
 
 
-@pytest.mark.parametrize("jump", [11, -11, 1e9])
+@pytest.mark.parametrize("jump", [101, -11, 1e9])
 def test_a_jump_in_time_is_a_fresh_start(jump):
     used, fresh = make(warmup=2), make(warmup=2)
     for step in range(20):
         used.extend("", 100.0 + step, [step, 1])
     for step in range(5):
-        arguments = "", 119.0 + jump + step, [step % 2, 1]
+        arguments = "", 119.0 + jump + step, [step % 2, 2]
         row = used.extend(*arguments)
         np.testing.assert_array_equal(row, fresh.extend(*arguments))
         assert np.isnan(row[2:]).all() == (step < 2)
     assert used.counters()["context_restarts"] == 1
+    assert list(used.take_troubles()) == ["time-went-back"] * (jump < 0)
+
+
+def test_a_few_lost_records_cost_one_its_context():
+    stream = make((ContextFeature("previous", 0),))
+    previous = [stream.extend("", time, [time, 0])[-1] for time in (0, 1, 2, 50, 51)]
+    np.testing.assert_array_equal(previous, [nan, 0, 1, nan, 50])
+
+
+def test_a_stream_that_never_keeps_the_pace_is_reported():
+    stream = make()
+    for step in range(120):
+        stream.extend("rtu4", 20 * step, [1, 1])
+    assert stream.take_troubles()["no-context"].startswith("rtu4 does not come at the pace")
+    assert stream.take_troubles() == {}
 
 
 def test_a_repeat_is_of_the_whole_record():

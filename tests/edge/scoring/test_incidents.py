@@ -20,9 +20,10 @@ FLAGS = {
     "C": ("command", 0.999, (0,)),
     "k": ("command", 0.7, (2,)),
     "d": ("dos", 0.7, (0,)),
-    "u": ("unknown", 0.7, (0,)),
-    "U": ("unknown", 0.999, (0,)),
-    "v": ("unknown", 0.999, (0, 1)),
+    "x": ("command", 0.7, (0,), (0, 1)),
+    "u": ("unknown", 0.7, (0,), (0,)),
+    "U": ("unknown", 0.999, (0,), (0,)),
+    "v": ("unknown", 0.999, (0, 1), (0, 1)),
 }
 
 
@@ -73,6 +74,7 @@ def test_labels_that_flicker_still_add_up():
     [
         ("c" * 50 + "ddd", (52, "dos", ("a",))),
         ("c" * 50 + "kkk", (52, "command", ("c",))),
+        ("c" * 50 + "xxx", (52, "unknown", ("b",))),
         ("u" * 50 + "vvv", (52, "unknown", ("b",))),
     ],
 )
@@ -84,8 +86,9 @@ def test_a_lasting_shift_does_not_hide_the_same_attack_twice():
     assert [fields for _, _, fields in opened(("u" * 100 + "v" * 20) * 2)] == [("a",), ("b",), ("b",)]
 
 
-def test_an_attack_that_spreads_at_once_is_one_incident():
-    assert len(opened("uuu" + "v" * 50)) == 1
+@pytest.mark.parametrize("records", ["uuu" + "v" * 50, "x" * 50, ("c" * 10 + "u" * 50) * 3])
+def test_an_attack_that_spreads_at_once_or_changes_its_look_is_one_incident(records):
+    assert len(opened(records)) == 1
 
 
 def test_a_silent_source_does_not_leave_its_incident_open():

@@ -4,6 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from cps_edge.alerts.incidents import Incidents
 from cps_edge.errors import UserError
 from cps_edge.model.session import Model
 from cps_edge.records.record import Record, Rejection
@@ -105,6 +106,41 @@ def test_restarts_and_gaps_raise_no_attack_by_themselves(context_model, disturba
         verdicts = scorer.score(records[start : start + 40]).verdicts
         added += sum(each.attack and not undisturbed[each.ref].attack for each in verdicts)
     assert added <= 2
+
+
+def test_a_backlog_that_carries_no_times_is_no_flood(context_model):
+    records = records_of(tank(400, seed=7, attacks=()).to_dict("records"))
+    for record in records:
+        record.timed = False
+    for record in records[200:260]:
+        record.time = records[260].time - 1
+    assert not any(
+        verdict.attack for verdict in Scorer(Model.load(context_model)).score(records).verdicts[200:300]
+    )
+
+
+def test_a_lasting_attack_hides_no_other(model):
+    loaded = Model.load(model)
+    scored = Scorer(loaded).score(records_of([ATTACK_RECORD] * 50 + [ATTACK_RECORD | {"mode": "off"}] * 5))
+    assert [reason.field for reason in scored.verdicts[-1].reasons] == ["setpoint", "mode"]
+    opened = [each for each in Incidents(loaded.manifest).observe_all(scored) if each.state == "open"]
+    assert [(each.label, each.fields) for each in opened] == [
+        ("tamper", ("setpoint",)),
+        ("unknown", ("mode",)),
+    ]
+
+
+def test_one_stream_over_two_topics_has_the_incidents_of_one(context_model):
+    loaded = Model.load(context_model)
+    records = records_of(tank(1000, seed=3, attacks=("replay", "spoof")).to_dict("records"))
+
+    def times():
+        return [each.time for each in Incidents(loaded.manifest).observe_all(Scorer(loaded).score(records))]
+
+    together = times()
+    for record in records[::2]:
+        record.source = "controller"
+    assert times() == together != []
 
 
 def test_reloading_the_same_model_keeps_the_context(context_model):

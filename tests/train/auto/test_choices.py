@@ -42,6 +42,7 @@ def test_the_search_stays_under_the_size_limit(tmp_path, context_model):
     limit = context_model.stat().st_size - 2000
     model = train(tank(4000, attacks=("tamper", "spoof", "replay")), tmp_path, "--max-size", str(limit))
     assert model.stat().st_size <= limit
+    assert evaluation(model)["figures"]["accuracy"] > 0.97
 
 
 def test_costs_decide_between_classes_that_look_alike(tmp_path):

@@ -87,9 +87,29 @@ def test_flooding_shows_in_the_pace(folder, later):
     ]
 
 
-def test_relations_give_way_to_the_size_limit(folder, tmp_path):
+def test_a_setting_that_rose_once_keeps_its_range_and_a_reading_may_not_vanish(tmp_path, later):
+    table = plant()
+    table["limit"] = np.where(table.index < 500, 50, 51)
+    table.loc[700, "flow"] = np.nan
+    train(table, tmp_path)
+    later["limit"] = np.where(later.index // 100 == 2, 0, 51)
+    later.loc[[400, *range(600, 700)], "flow"] = np.nan
+    flags = flagged(tmp_path, later)
+    assert flags[200:300].all()
+    assert flags[602:700].all()
+    assert not flags[400]
+
+
+def test_evaluate_takes_a_file_with_no_labels_as_normal(folder, later, tmp_path, capsys):
+    later.to_csv(tmp_path / "later.csv", index=False)
+    assert main(["evaluate", str(folder / "model.onnx"), str(tmp_path / "later.csv")]) == 0
+    assert f"False alarms: {flagged(folder, later).mean():.2%}" in capsys.readouterr().out
+
+
+def test_relations_give_way_to_the_size_limit(folder, later, tmp_path):
     limit = (folder / "model.onnx").stat().st_size - 1000
     assert train(plant(), tmp_path, "--max-size", str(limit)).stat().st_size <= limit
+    assert flagged(tmp_path, later.assign(flow=50)).all()
 
 
 def test_too_short_a_history_is_refused_with_what_is_needed(tmp_path, capsys):

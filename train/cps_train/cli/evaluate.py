@@ -1,10 +1,13 @@
 """cps-train evaluate"""
 
 import argparse
+import logging
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
 import msgspec
+import numpy as np
 
 from cps_edge.model.session import Model
 from cps_train.cli.console import percent, print_table, show_progress
@@ -14,8 +17,11 @@ from cps_train.cli.printing import print_evaluation
 from cps_train.cli.workers import add_worker_arguments, workers
 from cps_train.data.classes import cost_matrix
 from cps_train.data.load import load_rows, stored_config
+from cps_train.data.rows import NORMAL, UNLABELLED
 from cps_train.evaluation.assess import assess
 from cps_train.runs.leave_out import LeftOut, leave_each_out
+
+log = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +46,9 @@ def run(args: argparse.Namespace) -> None:
     model = Model.load(args.model)
     config = config_from(args)
     rows = load_rows(args.data, model.manifest, config)
+    if (rows.labels == UNLABELLED).all() and not (config.label or stored_config(model.manifest).label):
+        log.info("The data has no labels, so every row is taken as normal.")
+        rows = replace(rows, labels=np.full(len(rows), NORMAL))
     if args.leave_one_out:
         with show_progress() as progress, workers(args):
             results = leave_each_out(model.manifest, rows, progress)

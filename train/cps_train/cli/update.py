@@ -58,6 +58,9 @@ def run(args: argparse.Namespace) -> None:
         _print_comparison(before.figures, result.summary.evaluation.figures)
     else:
         print("\nNo rows are held out, so the old and new models cannot be compared.")
+    for path, rows in lessons.still_flagged(result.model).items():
+        if rows:
+            print(f"Still flagged: {rows:,} rows of {path.name}, too few and too odd to learn safely.")
     print_next_step(result, output)
 
 

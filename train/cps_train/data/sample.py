@@ -32,7 +32,9 @@ def sample_rows(rows: Rows, most: int, seed: int) -> Rows:
         sources = np.zeros(len(sizes), dtype=np.intp)
         sources[units] = rows.streams
         follows = np.r_[False, chosen[:-1] & (np.diff(sources) == 0)]
-        rows = replace(rows, sources=np.cumsum(chosen & ~follows)[units] - 1, source_names=())
+        starts = chosen & ~follows
+        names = tuple(rows.source_names[source] for source in sources[starts]) if rows.source_names else ()
+        rows = replace(rows, sources=np.cumsum(starts)[units] - 1, source_names=names)
     return rows.take(chosen[units])
 
 

@@ -59,17 +59,12 @@ class IncidentFigures(Struct, frozen=True):
 def flags_of(manifest: Manifest, times: Floats, judgement: Judgement) -> list[Flag | None]:
     names = [*(each.name for each in manifest.classes), UNKNOWN]
     decisions = judgement.decisions
-    rows = zip(
-        times.tolist(),
-        decisions.labels.tolist(),
-        decisions.confidence.round(3).tolist(),
-        judgement.fields,
-        strict=True,
-    )
-    return [
-        Flag(time, names[label], confidence, fields) if label else None
-        for time, label, confidence, fields in rows
-    ]
+    flags: list[Flag | None] = [None] * len(times)
+    confidence = decisions.confidence.round(3)
+    for row in decisions.labels.nonzero()[0].tolist():
+        label, failed = names[decisions.labels[row]], judgement.failed.get(row, ())
+        flags[row] = Flag(times.item(row), label, confidence.item(row), judgement.fields[row], failed)
+    return flags
 
 
 def measure_incidents(

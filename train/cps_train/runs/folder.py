@@ -145,12 +145,16 @@ def _unpack_probes(arrays: dict[str, Any]) -> dict[str, Probes]:
 
 
 def _pack_rows(rows: Rows, part: str) -> dict[str, Any]:
-    return {f"{part}/{name}": getattr(rows, name) for name in _ARRAYS if getattr(rows, name) is not None}
+    arrays = {name: getattr(rows, name) for name in _ARRAYS} | {
+        "source_names": np.array(rows.source_names, str)
+    }
+    return {f"{part}/{name}": array for name, array in arrays.items() if array is not None}
 
 
 def _unpack_rows(arrays: dict[str, Any], part: str, model: Model) -> Rows:
     found = {name: arrays[f"{part}/{name}"] for name in _ARRAYS if f"{part}/{name}" in arrays}
-    return Rows(classes=model.manifest.classes, **found)
+    names = tuple(arrays[f"{part}/source_names"].tolist())
+    return Rows(classes=model.manifest.classes, source_names=names, **found)
 
 
 def _lines(run: Run, rows: Rows) -> Iterator[bytes]:

@@ -9,6 +9,8 @@ from cps_edge.errors import UserError
 from cps_edge.model.manifest import Manifest
 from cps_edge.model.session import Model
 from cps_export.fields import describe_fields
+from cps_train.data.classes import cost_matrix
+from cps_train.data.load import stored_config
 from cps_train.data.rows import NORMAL, Dataset, Rows
 from cps_train.data.split import split_rows
 from cps_train.evaluation.assess import acceptable, assess
@@ -34,9 +36,10 @@ def leave_each_out(manifest: Manifest, rows: Rows, progress: Progress) -> list[L
         name = rows.classes[label].name
         progress(f"fitting without {name}")
         train, test = _renumbered(rows.take(kept[rows.labels[kept] != label]), rows.take(held))
-        dataset = Dataset(
-            describe_fields(manifest.fields, train.values, train.labels == NORMAL), train, test, ""
-        )
+        fields = describe_fields(manifest.fields, train.values, train.labels == NORMAL)
+        costs = cost_matrix(stored_config(manifest), test.classes)
+        known = slice(len(train.classes))
+        dataset = Dataset(fields, train, test, "", costs=None if costs is None else costs[known, known])
         _, frozen = fit_model(dataset, train, settings, lambda _: None)
         figures = assess(Model(frozen.content), test).figures
         (own,) = (each for each in figures.classes if each.name == name)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from msgspec import structs
 from cps_edge.arrays import Floats, Indices, Mask
 from cps_edge.errors import UserError
 from cps_edge.model.manifest import UNKNOWN, Class
+from cps_edge.model.session import Model
 from cps_edge.records.encode import UNSEEN
 from cps_export.fields import describe_fields
 from cps_train.data.classes import Naming, cost_matrix
@@ -17,7 +19,7 @@ from cps_train.data.config import Config
 from cps_train.data.load import load_more, stored_config
 from cps_train.data.names import class_key
 from cps_train.data.rows import NORMAL, UNLABELLED, Dataset, Rows
-from cps_train.data.split import split_rows
+from cps_train.data.split import row_groups, split_rows
 from cps_train.evaluation.assess import Evaluation, acceptable, assess, judge_rows
 from cps_train.runs.folder import Stored
 
@@ -41,12 +43,19 @@ class Lessons:
         self._meaning = stored_config(self._manifest).overlaid(config)
         self._train, self._test = [stored.train], [stored.test]
         self._findings: list[str] = []
+        self._false: list[tuple[Path, Rows]] = []
 
     def add_history(self, paths: Sequence[Path], holdout: float, seed: int) -> None:
         known = len(self._manifest.classes)
         rows = self._load(paths)
         rows = rows.take(rows.labels != UNLABELLED)
-        held = np.isin(np.arange(len(rows)), split_rows(rows, holdout, seed)[1])
+        trained, tested = _among(rows, self._stored.train), _among(rows, self._stored.test)
+        if rows.times is not None and (stored := trained | tested).any():
+            self._findings.append(
+                f"The run already had {stored.sum():,} of the new rows; they keep their labels."
+            )
+            rows, trained, tested = rows.take(~stored), trained[~stored], tested[~stored]
+        held = (np.isin(np.arange(len(rows)), split_rows(rows, holdout, seed)[1]) | tested) & ~trained
         if rows.times is not None:
             # A new class must be learned before it can be tested.
             for label in range(known, len(rows.classes)):
@@ -58,12 +67,11 @@ class Lessons:
     def add_incident(self, review: Review) -> None:
         """Evidence holds the records around an incident too, so the old model says which are meant."""
         rows = self._load([review.path])
-        flagged = (
-            judge_rows(self._stored.model, self.as_known_before(rows)).judgement.decisions.labels > NORMAL
-        )
+        flagged = _flagged(self._stored.model, self.as_known_before(rows))
         label = self._label_of(review.verdict)
         if label == NORMAL:
             rows = replace(rows, labels=np.zeros_like(rows.labels), vouched=flagged)
+            self._false.append((review.path, rows))
         elif flagged.any():
             flagged = _filled(flagged)
             rows = replace(rows, labels=flagged * label)
@@ -112,6 +120,10 @@ class Lessons:
             return None
         return assess(self._stored.model, self.as_known_before(dataset.test), costs=dataset.costs)
 
+    def still_flagged(self, model: Model) -> dict[Path, int]:
+        """For each incident called false, the rows that the new model flags all the same."""
+        return {path: int(_flagged(model, rows).sum()) for path, rows in self._false}
+
     def _load(self, paths: Sequence[Path]) -> Rows:
         fields, rows = load_more(paths, self._manifest, self._config)
         self._manifest = structs.replace(self._manifest, fields=fields, classes=rows.classes)
@@ -132,12 +144,27 @@ class Lessons:
             return keys.index(key)
         if key in _FALSE:
             return NORMAL
-        if key == UNKNOWN:
-            raise UserError(f"{UNKNOWN!r} is the detector's own label; give the incident another name")
+        if get_close_matches(key, _FALSE, 1, 0.8):
+            raise UserError(f"{verdict!r} would be a new class of attack; for a false alarm, write false")
+        if key in ("", UNKNOWN):
+            raise UserError(f"a class cannot be called {verdict!r}; give the incident another name")
         self._manifest = structs.replace(
             self._manifest, classes=(*classes, naming.describe(naming.name(verdict)))
         )
         return len(classes)
+
+
+def _flagged(model: Model, rows: Rows) -> Mask:
+    return judge_rows(model, rows).judgement.decisions.labels > NORMAL
+
+
+def _among(rows: Rows, stored: Rows) -> Mask:
+    """The rows that have the values, and the time, of a stored one."""
+    matrices = [
+        each.values if each.times is None else np.c_[each.values, each.times] for each in (rows, stored)
+    ]
+    groups = row_groups(np.concatenate(matrices))
+    return np.isin(groups[: len(rows)], groups[len(rows) :])
 
 
 def _filled(flagged: Mask) -> Mask:
@@ -163,4 +190,10 @@ def _joined(parts: Sequence[Rows], classes: tuple[Class, ...]) -> Rows:
     sources: Indices = np.concatenate(
         [part.streams + offset for part, offset in zip(parts, offsets, strict=False)]
     )
-    return replace(rows, times=times, sources=sources).take(np.argsort(times, kind="stable"))
+    names = [
+        part.source_names[stream] if part.source_names else ""
+        for part in parts
+        for stream in range(part.streams.max(initial=-1) + 1)
+    ]
+    rows = replace(rows, times=times, sources=sources, source_names=tuple(names) if any(names) else ())
+    return rows.take(np.argsort(times, kind="stable"))

@@ -1,12 +1,15 @@
 """Recognising run hours and totalisers. Their level only tells the date, so the detector uses their rate."""
 
+import re
+
 import numpy as np
 
 from cps_edge.arrays import Floats, Indices
 from cps_train.data.rows import NORMAL
 from cps_train.recipes.auto.table import Table
 
-_SMALL_RISE = 0.05
+_MANY_RISES = 10
+_NAME = re.compile("hour|hrs|run.?time|total|kwh|odometer|starts", re.IGNORECASE)
 _RISES_A_RESET = 20
 
 
@@ -18,16 +21,15 @@ def find_counters(table: Table) -> list[int]:
     return [
         index
         for index, field in enumerate(table.fields)
-        if field.vocabulary is None
-        and _counts(table[index][order], rows.streams[order], rows.times is not None)
+        if field.vocabulary is None and _counts(field.name, table[index][order], rows.streams[order])
     ]
 
 
-def _counts(values: Floats, streams: Indices, timed: bool) -> bool:
+def _counts(name: str, values: Floats, streams: Indices) -> bool:
     known = ~np.isnan(values)
     steps = np.diff(values[known])[np.diff(streams[known]) == 0]
-    rises, falls = int((steps > 0).sum()), int((steps < 0).sum())
-    if rises < max(_RISES_A_RESET * falls, 1 if timed else _RISES_A_RESET):
+    rises = steps > 0
+    if not rises.any() or rises.sum() < _RISES_A_RESET * (steps < 0).sum():
         return False
-    # The hours of a standby pump may rise only once or twice, but unlike a setting, by very little.
-    return rises > 2 or bool(steps.max() < _SMALL_RISE * np.nanmin(values))
+    # The hours of a standby pump rise seldom, and so may a setting, which must keep its range.
+    return bool(rises.sum() >= _MANY_RISES or (rises[1:] & rises[:-1]).any() or _NAME.search(name))

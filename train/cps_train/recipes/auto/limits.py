@@ -8,6 +8,7 @@ import numpy as np
 
 from cps_edge.arrays import Floats, Indices, Mask
 from cps_train.recipes.auto.expectations import Band, Expectation, ValueSet
+from cps_train.recipes.auto.proposals import MOST_LEVELS
 from cps_train.recipes.auto.table import Table
 
 BLOCKS = 10
@@ -18,6 +19,7 @@ _PRICES = (0.5, 1, 2, 4, 8, 16, 64, 1e9)
 _MARGINS = (0.1, 0.25, 0.5, 1, 2, 4)
 _FLOOR = 0.4
 _FAILING_SHARE = 0.02
+_FAR, _FEWEST_FAR = 10, 5
 _CREEP = 0.15
 _ONE_WAY = 0.6
 
@@ -98,16 +100,20 @@ class Trial:
         if not isinstance(self.check, Band) or self.check.floor_only or not all(map(len, known)):
             return False
         moves = np.diff([np.median(block) for block in known])
-        moves = np.delete(moves, np.abs(moves).argmax())
-        travelled = abs(moves.sum())
-        width = self.width(Leniency(_PRICES[0], 0))
-        return bool(travelled > _CREEP * width and travelled > _ONE_WAY * np.abs(moves).sum())
+        # By the median move, so that a field which flips between two levels has gone nowhere.
+        travelled = abs(np.median(moves)) * len(moves)
+        one_way = abs(moves.sum()) > _ONE_WAY * np.abs(moves).sum()
+        return bool(one_way and travelled > _CREEP * self.width(Leniency(_PRICES[0], 0)))
 
     def final(self, leniency: Leniency) -> Expectation:
         """With limits from all rows, which also cover those that the user has called a false alarm."""
         check, vouched = self.limited(leniency), self._vouched[~np.isnan(self._vouched)]
         if isinstance(check, ValueSet):
             return replace(check, allowed=tuple(np.union1d(check.allowed, vouched).tolist()))
+        # Stretching to a lone glitch would blind the check to everything short of it.
+        far = check.deviations(vouched[None]) > _FAR
+        if far.sum() < _FEWEST_FAR and len(np.unique(np.concatenate(self._blocks, axis=1)[0])) > MOST_LEVELS:
+            vouched = vouched[~far]
         offsets = 1.1 * (vouched - check.centre)
         return replace(
             check, below=-offsets.min(initial=-check.below), above=offsets.max(initial=check.above)

@@ -17,7 +17,8 @@ from cps_train.recipes.task import Budget
 # Later data is never quite like validation rows, so they get only this part of the false-alarm budget.
 _SPENT = 0.5
 _BYTES_BESIDES, _BYTES_A_FIELD, _BYTES_A_RELATION = 6000, 400, 600
-_RARE_REPEATS = 0.05
+_RARE = 0.05
+_FEWEST_ROWS = 100
 _MOST_ROWS = 100_000
 _MOST_CELLS = 6_000_000
 
@@ -38,6 +39,10 @@ class Normality:
 
 def learn_normality(table: Table, rows: Indices, counters: Sequence[int], budget: Budget) -> Normality:
     """`rows` are normal ones, in the order to validate in."""
+    if table.rows.vouched is not None:
+        rows = rows[~table.rows.vouched[rows]]  # The final limits take these in.
+    if len(rows) < _FEWEST_ROWS:
+        return Normality([], 0.0)
     most = min(_MOST_ROWS, _MOST_CELLS // len(table.fields))
     # At random, since every nth row of a polled plant could be the same kind of message.
     rows = rows[np.random.default_rng(0).permutation(len(rows)) < most]
@@ -65,8 +70,10 @@ def learn_normality(table: Table, rows: Indices, counters: Sequence[int], budget
         others += [proposals.change_check(table, index) for index in drifting if index in numeric]
         others += [proposals.rate_check(table, index) for index in counters]
         others += [proposals.frozen_check(table, index) for index in numeric if table.fields[index].spread]
+        optional = [index for index, field in enumerate(table.fields) if not field.required]
+        others += [proposals.missing_check(i) for i in optional if np.isnan(table[i][rows]).mean() < _RARE]
         others.append(proposals.flood_check(table))
-        if np.nansum(table[table.repeat][rows]) < _RARE_REPEATS * len(rows):
+        if np.nansum(table[table.repeat][rows]) < _RARE * len(rows):
             others.append(proposals.replay_check(table))
     held += [trial for trial in trials_of(others) if not trial.drifts()]
     if not held:

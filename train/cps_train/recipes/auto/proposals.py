@@ -11,7 +11,7 @@ from cps_train.recipes.auto.expectations import Band, Expectation, ValueSet
 from cps_train.recipes.auto.table import Table
 
 SPAN = 8
-_MOST_LEVELS = 16
+MOST_LEVELS = 16
 _MOST_WORDS = 128
 _ROWS_A_LEVEL = 20
 
@@ -35,7 +35,7 @@ def level_checks(table: Table, index: int, normal: Indices) -> Iterator[Expectat
         return
     if levels:
         yield Band("range", ((index,),), (1.0,), tolerance(field))
-    if 1 < levels <= min(_MOST_LEVELS, len(normal) // _ROWS_A_LEVEL):
+    if 1 < levels <= min(MOST_LEVELS, len(normal) // _ROWS_A_LEVEL):
         # Whole numbers are codes, which nobody rounds.
         yield ValueSet(((index,),), 0.5 if field.step == 1 else tolerance(field))
 
@@ -56,6 +56,11 @@ def frozen_check(table: Table, index: int) -> Band:
     """A reading that always moves has stopped."""
     movement = ContextFeature("volatility", index, SPAN)
     return Band("frozen", ((movement,),), (1.0,), tolerance(table.fields[index]), floor_only=True)
+
+
+def missing_check(index: int) -> Band:
+    """A reading that is nearly always there has gone for longer than a hiccup."""
+    return Band("missing", ((ContextFeature("absence", index),),), (1.0,), 2.5)
 
 
 def replay_check(table: Table) -> Band:

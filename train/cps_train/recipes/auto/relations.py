@@ -18,7 +18,7 @@ _LEAST_PRESENT = 0.95
 
 
 def relation_checks(table: Table, candidates: Sequence[int], rows: Indices, most: int) -> Iterator[Band]:
-    """The tightest relations. With a clock, moving averages are checked too, since they show smaller offsets."""
+    """The tightest relations. With a clock, moving averages are checked too: they show smaller offsets."""
     usable = [index for index in candidates if _is_usable(table, index, rows)]
     if len(usable) < 2:
         return

@@ -32,7 +32,7 @@ def find_suspects(table: Table, normal: Indices, expectations: Sequence[Expectat
             if failed.mean() < _MOST_SHARE:
                 failures[checked_field(band)] = failed | failures.get(checked_field(band), False)
     odd = np.flatnonzero(np.any(list(failures.values()), axis=0))
-    lull = _LONGEST_LULL * max(1, len(table.rows.source_names))
+    lull = _LONGEST_LULL * max(1, len(set(table.rows.source_names)))
     suspects = []
     for run in _runs(odd, lull):
         if len(run) >= _FEWEST_ROWS and len(run) > (run[-1] - run[0]) / lull:

@@ -38,7 +38,7 @@ def empty_plan(rows: Rows) -> ContextPlan | None:
     gaps = source_gaps(rows)
     if np.mean(gaps > 0) < 0.01:
         return None
-    # A gap that training hardly saw would make every feature look strange, so it starts the context afresh.
+    # A gap that training hardly saw would look strange, so the record after one is judged alone.
     longest = 1.5 * float(np.quantile(gaps[gaps > 0], 0.999, method="lower"))
     usual = gaps[gaps <= longest].round(6)[:, None]
     (gap,) = describe_fields([Field(_GAP)], usual, np.ones(len(usual), dtype=bool))
