@@ -44,6 +44,8 @@ def test_only_a_newly_opened_alert_finds_an_attack():
     assert (figures.attacks, figures.found, figures.median_delay, figures.false_alerts) == (2, 1, 4, 1)
     assert figures.false_alerts_per_day == pytest.approx(86.4)
     assert figures.time_in_alarm == pytest.approx((46 + 58) / 1000)
+    labels[200:300] = -1
+    assert measure_incidents(manifest, rows, flags, merge_gap=10).false_alerts == 0
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -35,7 +35,15 @@ def made_up(names, truth, predicted, *, clock=True, **changes):
     tradeoff = [(0.0, 0.5), (0.1, 0.9)] if attacks else []
     importance = dict.fromkeys(names, 1 / len(names))
     evaluation = Evaluation(
-        figures, figures, 0, 0, 0, 0.01, tradeoff, importance, incidents if clock else None
+        figures,
+        figures,
+        [0] * len(figures.classes),
+        0,
+        0,
+        0.01,
+        tradeoff,
+        importance,
+        incidents if clock else None,
     )
     values = {name: [1.0] * len(names) for name in names[:2]}
     summary = Summary(

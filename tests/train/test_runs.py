@@ -42,6 +42,13 @@ def test_a_missing_label_column_gives_one_clear_message(fit, tmp_path, capsys):
     assert "state" in message
 
 
+def test_export_does_not_overwrite_a_history(run, tmp_path):
+    (tmp_path / "history.csv").write_text("mine")
+    assert main(["export", str(run), "-o", str(tmp_path / "history.csv")]) == 1
+    assert main(["export", str(run), "-o", str(tmp_path)]) == 1
+    assert (tmp_path / "history.csv").read_text() == "mine"
+
+
 def test_a_folder_that_is_no_run_is_never_overwritten(fit, tmp_path, capsys):
     (tmp_path / "run.json").write_text('{"format": 1}')
     assert fit("--label", "state", "-o", tmp_path) == 1

@@ -1,6 +1,7 @@
 """Running a subcommand: a module with `add_arguments(parser)` and `run(args)`, loaded only if chosen."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -16,6 +17,8 @@ def dispatch(program: str, package: str, commands: Mapping[str, str], argv: Sequ
     parser = argparse.ArgumentParser(prog=program)
     parser.add_argument("--version", action="version", version=f"{program} {__version__}")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="%(message)s")
     for name in ("cps_edge", "cps_export", "cps_train"):
         logging.getLogger(name).setLevel(logging.INFO)

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from math import isnan, nan
 
 import numpy as np
+from msgspec.structs import replace
 
 from cps_edge.arrays import Floats, Indices
 from cps_edge.model.manifest import ContextPlan, Field
@@ -39,7 +40,8 @@ class Context:
 
     def __init__(self, plan: ContextPlan, fields: Sequence[Field]) -> None:
         self._plan = plan
-        self._watched = (*fields, *plan.derived)
+        # Averages hold values near their range, and must follow the gap down to nothing in a flood.
+        self._watched = (*fields, replace(plan.gap, low=0.0), *plan.derived[1:])
         self._followers: dict[int, list[int]] = {}
         self._absences: dict[int, int] = {}
         for position, feature in enumerate(plan.features):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from unicodedata import normalize
 
 from cps_edge.errors import BadInput, excerpt
 from cps_edge.model.manifest import Field
@@ -25,8 +26,8 @@ GAP_WORDS = BLANK_WORDS | {
 
 
 def fold(word: str) -> str:
-    """The form in which words that differ only in case or spacing are equal."""
-    return " ".join(word.split()).casefold()
+    """The form in which words that differ only in case, spacing or how accents are stored are equal."""
+    return normalize("NFC", " ".join(word.split()).casefold())
 
 
 def read_number(value: object) -> float:

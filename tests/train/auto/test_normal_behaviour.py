@@ -10,9 +10,10 @@ from cps_train.cli.main import main
 from tests.plant import START, tank, train
 
 
-def plant(rows=4000, seed=0):
+def plant(rows=4000, seed=0, jitter=False):
     """With a counter that pauses, a totaliser that resets, and a bearing that keeps warming."""
     table = tank(rows, seed=seed, attacks=()).drop(columns="state")
+    table["timestamp"] += np.random.default_rng(seed).uniform(-0.01, 0.01, rows).round(3) * jitter
     table["run_seconds"] = 50_000 + table["pump"].cumsum()
     table["total"] = (table["flow"].clip(0) / 10).groupby(table.index // 3300).cumsum().round(2)
     table["bearing"] = (30 + table.index / 200 + np.random.default_rng(seed).normal(0, 0.1, rows)).round(2)
@@ -80,8 +81,9 @@ def test_a_loop_of_normal_records_is_flagged(folder, later):
     assert "repeat of a recent record" in [reason.field for reason in verdicts(folder, later)[545].reasons]
 
 
-def test_flooding_shows_in_the_pace(folder, later):
-    later.loc[500:, "timestamp"] = later.loc[500, "timestamp"] + np.arange(500) / 20
+def test_flooding_shows_in_the_pace(tmp_path, later):
+    folder = train(plant(jitter=True), tmp_path).parent
+    later.loc[500:, "timestamp"] = later.loc[500, "timestamp"] + np.arange(500) / 10
     assert "seconds since the last record" in [
         reason.field for reason in verdicts(folder, later)[540].reasons
     ]

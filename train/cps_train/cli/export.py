@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from cps_edge.errors import UserError
 from cps_train.runs.folder import load_run
 
 
@@ -17,6 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.output.is_file() and args.output.suffix.lower() != ".onnx":
+        raise UserError(f"{args.output} exists and is no .onnx file, so it is left alone")
     frozen = load_run(args.folder).frozen
     model = frozen.write(args.output)
     checked = ", ".join(f"{len(probes.rows):,} {kind}" for kind, probes in frozen.probes.items())

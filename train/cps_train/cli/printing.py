@@ -9,6 +9,8 @@ from cps_train.evaluation.alerting import IncidentFigures
 from cps_train.evaluation.assess import Evaluation
 from cps_train.evaluation.figures import Figures
 from cps_train.evaluation.summary import Suspect
+from cps_train.recipes.task import Budget
+from cps_train.report.words import duration
 from cps_train.runs.fit import Run
 from cps_train.runs.folder import REPORT
 
@@ -23,6 +25,8 @@ def print_run(run: Run) -> None:
     _print_suspects(summary.suspects)
     print(f"\n{'Held-out' if summary.scored_on == 'test' else 'Validation'} figures\n")
     print_evaluation(summary.evaluation)
+    if run.settings.recipe == "auto":
+        _print_overruns(summary.evaluation, run.settings.budget)
 
 
 def print_next_step(run: Run, folder: Path) -> None:
@@ -33,10 +37,15 @@ def print_next_step(run: Run, folder: Path) -> None:
 def print_evaluation(evaluation: Evaluation) -> None:
     figures = evaluation.figures
     print_table(
-        ("class", "rows", "precision", "recall", "F1", "flagged"),
+        ("class", "rows", "precision", "recall", "F1", "flagged", "as unknown"),
         [
-            (each.name, f"{each.rows:,}", *map(percent, (each.precision, each.recall, each.f1, each.flagged)))
-            for each in figures.classes
+            (
+                each.name,
+                f"{each.rows:,}",
+                *map(percent, (each.precision, each.recall, each.f1, each.flagged)),
+                f"{unknown:,}",
+            )
+            for each, unknown in zip(figures.classes, evaluation.unknown, strict=True)
         ],
     )
     print(f"\n{_overall(figures)} rows")
@@ -49,7 +58,7 @@ def print_evaluation(evaluation: Evaluation) -> None:
     if figures.mean_cost is not None:
         print(f"Mean cost: {figures.mean_cost:.4f}")
     for count, meaning in (
-        (evaluation.unknown, "Called `unknown`, and scored as the closest class if there is one"),
+        (sum(evaluation.unknown), "Called `unknown`, and scored as the closest class if there is one"),
         (evaluation.rejected, "Rejected for a missing value, and not scored"),
         (evaluation.unlabelled, "Not labelled, and not scored"),
     ):
@@ -65,17 +74,25 @@ def _overall(figures: Figures) -> str:
 
 def _print_incidents(incidents: IncidentFigures) -> None:
     if incidents.attacks:
-        delay = (
-            "" if incidents.median_delay is None else f", median delay {_duration(incidents.median_delay)}"
-        )
+        delay = "" if incidents.median_delay is None else f", median delay {duration(incidents.median_delay)}"
         print(
             f"Attacks that opened an alert: {incidents.found:,} of {incidents.attacks:,}{delay} "
-            f"(attack rows up to {_duration(incidents.merge_gap)} apart are one attack)"
+            f"(attack rows up to {duration(incidents.merge_gap)} apart are one attack)"
         )
     print(
         f"False alerts: {incidents.false_alerts:,} in {incidents.days:.3g} days, "
         f"or {incidents.false_alerts_per_day:,.2f} a day. Time in alarm: {percent(incidents.time_in_alarm)}"
     )
+
+
+def _print_overruns(evaluation: Evaluation, budget: Budget) -> None:
+    over = []
+    if (evaluation.figures.false_alarms or 0) > budget.false_alarms:
+        over.append(f"{percent(budget.false_alarms)} false alarms")
+    if evaluation.incidents and evaluation.incidents.false_alerts_per_day > budget.false_alerts_per_day:
+        over.append(f"{budget.false_alerts_per_day:g} false alerts a day")
+    if over:
+        print(f"These rows exceed the budget of {' and '.join(over)}. A longer history usually helps.")
 
 
 def _print_suspects(suspects: tuple[Suspect, ...]) -> None:
@@ -84,10 +101,3 @@ def _print_suspects(suspects: tuple[Suspect, ...]) -> None:
     for each in suspects:
         span = f"{format_time(each.start)}/{format_time(each.end)}"
         print(f"  --exclude {span}    {each.rows:,} rows: {', '.join(each.fields)}")
-
-
-def _duration(seconds: float) -> str:
-    for unit, length in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.3g} {unit}"
-    return f"{seconds:.3g} s"

@@ -11,7 +11,8 @@ from cps_train.cli.data_options import add_reading_arguments, config_from
 from cps_train.cli.fit_options import add_fit_arguments, settings_from
 from cps_train.cli.printing import print_next_step, print_run
 from cps_train.cli.workers import add_worker_arguments, workers
-from cps_train.evaluation.figures import ClassFigures, Figures
+from cps_train.evaluation.assess import Evaluation
+from cps_train.evaluation.figures import ClassFigures
 from cps_train.runs.fit import HOLDOUT, Settings, fit_run
 from cps_train.runs.folder import check_destination, load_run, save_run
 from cps_train.runs.update import Lessons, Review
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
         save_run(result, output)
     print_run(result)
     if before:
-        _print_comparison(before.figures, result.summary.evaluation.figures)
+        _print_comparison(before, result.summary.evaluation)
     else:
         print("\nNo rows are held out, so the old and new models cannot be compared.")
     for path, rows in lessons.still_flagged(result.model).items():
@@ -70,21 +71,22 @@ def _next_folder(folder: Path) -> Path:
     return next(path for number in count(2) if not (path := folder.with_name(f"{stem}-{number}")).exists())
 
 
-def _print_comparison(old: Figures, new: Figures) -> None:
-    pairs = [pair for pair in zip(old.classes, new.classes, strict=True) if pair[1].rows]
-    print("\nOld and new on the same held-out rows: the share of each class named correctly\n")
-    print_table(
-        ("class", "rows", "old", "new"),
-        [
-            (after.name, f"{after.rows:,}", percent(before.recall), percent(after.recall))
-            for before, after in pairs
-        ],
-    )
-    worse = [
-        f"{after.name} (by {lost:,} of {after.rows:,} rows)"
-        for before, after in pairs
-        if (lost := _lost(before, after)) > 0
-    ]
+def _print_comparison(old: Evaluation, new: Evaluation) -> None:
+    lines, worse = [], []
+    for before, after in zip(old.figures.classes, new.figures.classes, strict=True):
+        if after.rows:
+            lines.append((f"recall of {after.name}", percent(before.recall), percent(after.recall)))
+        if (lost := _lost(before, after)) > 0:
+            worse.append(f"{after.name} (by {lost:,} of {after.rows:,} rows)")
+    if (was := old.incidents) and (now := new.incidents):
+        lines.append(
+            (f"attacks that opened an alert, of {now.attacks:,}", f"{was.found:,}", f"{now.found:,}")
+        )
+        lines.append(("false alerts", f"{was.false_alerts:,}", f"{now.false_alerts:,}"))
+        worse += ["fewer attacks open an alert"] * (now.found < was.found)
+        worse += ["more false alerts open"] * (now.false_alerts > was.false_alerts)
+    print("\nOld and new on the same held-out rows\n")
+    print_table(("", "old", "new"), lines)
     print(f"\nGot worse: {', '.join(worse)}." if worse else "\nNo class got worse.")
 
 

@@ -11,7 +11,7 @@ from cps_edge.alerts.incidents import Flag, Incidents
 from cps_edge.arrays import Floats, Mask
 from cps_edge.model.manifest import UNKNOWN, Manifest
 from cps_edge.scoring.detector import Judgement
-from cps_train.data.rows import NORMAL, Rows
+from cps_train.data.rows import NORMAL, UNLABELLED, Rows
 
 DAY = 86_400
 MERGE_GAP_RECORDS = 30
@@ -41,7 +41,7 @@ class IncidentFigures(Struct, frozen=True):
     merge_gap: float
     """Abnormal rows so many seconds apart are one attack, and an alert so soon after one is not false."""
     days: float
-    """Of data, less the pauses in it."""
+    """Of labelled data, less the pauses in it."""
     attacks: int
     found: int
     median_delay: float | None
@@ -74,12 +74,13 @@ def measure_incidents(
     times = rows.times
     interval = manifest.interval or mean_interval(rows) or 1.0
     gap = MERGE_GAP_RECORDS * interval if merge_gap is None else merge_gap
+    labelled = rows.labels != UNLABELLED
     alarms, in_alarm = _raise_alarms(manifest, rows, flags)
     attacks = list(_attacks(rows, gap))
     _match(attacks, alarms, gap)
     delays = [attack.delay for attack in attacks if attack.delay is not None]
     false_alerts = sum(alarm.false for alarm in alarms)
-    days = _seconds_covered(times, interval) / DAY
+    days = _seconds_covered(times, interval) / DAY * float(labelled.mean())
     return IncidentFigures(
         merge_gap=gap,
         days=days,
@@ -89,7 +90,7 @@ def measure_incidents(
         alerts=len(alarms),
         false_alerts=false_alerts,
         false_alerts_per_day=false_alerts / days,
-        time_in_alarm=float(in_alarm.mean()),
+        time_in_alarm=float(in_alarm[labelled].mean()),
         start=float(times.min()),
         end=float(times.max()),
         attack_spans=attacks,
@@ -129,7 +130,7 @@ def _raise_alarms(manifest: Manifest, rows: Rows, flags: list[Flag | None]) -> t
     ):
         current = still_open.setdefault(source, {})
         for alert in incidents.observe(str(source), time, flag):
-            if alert.state == "open":
+            if alert.state == "open" and rows.labels[row] != UNLABELLED:
                 alarms.append(Alarm(source, time, time, alert.label, alert.fields))
                 current[alert.incident] = alarms[-1]
             elif alert.state == "close":

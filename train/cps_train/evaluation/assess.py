@@ -25,7 +25,8 @@ class Evaluation(Struct, frozen=True):
     """`unknown` is scored as its closest class. With no such class, it is right for any abnormal row."""
     distinct: Figures
     """The same, counting identical rows once."""
-    unknown: int
+    unknown: list[int]
+    """For each class, the rows that were called `unknown`."""
     rejected: int
     """Rows without a value that the model requires. The gateway would reject them; they are in no figure."""
     unlabelled: int
@@ -83,6 +84,7 @@ def assess(
         raise UserError("no row has a label; give the column with --label, or attack times with --intervals")
     truth = accepted.labels[labelled]
     predicted = scored_labels(manifest, accepted, judgement.decisions)[labelled]
+    unknown = judgement.decisions.labels[labelled] == len(manifest.classes)
     groups = row_groups(accepted.values[labelled]) * len(rows.classes) + truth
     distinct = np.unique(groups, return_index=True)[1]
     incidents = None
@@ -93,7 +95,7 @@ def assess(
     return Evaluation(
         figures=measure(truth, predicted, rows.classes, costs),
         distinct=measure(truth[distinct], predicted[distinct], rows.classes, costs),
-        unknown=int((judgement.decisions.labels == len(manifest.classes)).sum()),
+        unknown=np.bincount(truth[unknown], minlength=len(rows.classes)).tolist(),
         rejected=len(rows) - len(accepted),
         unlabelled=int((~labelled).sum()),
         calibration_error=_calibration_error(manifest, judged),

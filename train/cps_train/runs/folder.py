@@ -1,6 +1,7 @@
 """The run folder. docs/model-format.md lists its files."""
 
 import math
+import os
 import tempfile
 import zipfile
 import zlib
@@ -56,6 +57,9 @@ class Stored:
 
 def check_destination(folder: Path) -> None:
     """Refuse, before the work is done, to write over anything but a run."""
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not os.access(nearest, os.W_OK):
+        raise UserError(f"{nearest} cannot be written to; choose another folder with -o")
     if folder.is_dir() and all(path.name.startswith(_DRAFT) for path in folder.iterdir()):
         return
     if folder.exists():

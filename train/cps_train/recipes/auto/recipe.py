@@ -144,7 +144,7 @@ class _Training:
         context = sum(map(table.is_context, columns))
         self._notes.append(
             f"The classifier has {trees.rounds_} rounds of trees with up to {trees.leaves} leaves, "
-            f"and reads {len(columns) - context} fields and {context} context features."
+            f"and reads {len(columns) - context} fields and {context} of the context features."
         )
         earlier = Classification(choice.by_fold[0], columns, decision)
         return replace(earlier, trees=trees), earlier, choice.chart
