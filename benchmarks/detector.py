@@ -1,4 +1,4 @@
-"""Regenerate the table in docs/detector.md: the default detector on public data, beside two stock models.
+"""Regenerate the figures of the default detector and of `update` on public data, beside stock models.
 
     python benchmarks/detector.py $CPS_DATA [--seeds 3] [--only gas-2015 ...]
 
@@ -7,7 +7,6 @@ Each model is fitted by the `cps-train` command with default settings, exported,
 
 import argparse
 import lzma
-import os
 import subprocess
 import sys
 import tempfile
@@ -24,12 +23,20 @@ from scipy.io.arff import loadarff
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 
 from cps_edge.model.session import Model
+from cps_edge.scoring.detector import Detector
 from cps_train.data.config import Config, read_preset
 from cps_train.data.load import load_dataset, load_rows
-from cps_train.evaluation.assess import assess, judge_rows
+from cps_train.evaluation.alerting import flags_of, measure_incidents
+from cps_train.evaluation.assess import assess, feature_rows, judge_rows
 from cps_train.evaluation.figures import measure
 from cps_train.runs.leave_out import leave_each_out
 
+# A child's peak memory starts from its parent's, so a small process stands between the fit and this one.
+PEAK_MEMORY = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 STOCK = {
     "stock LightGBM": lambda seed: LGBMClassifier(random_state=seed, verbose=-1),
     "stock random forest": lambda seed: RandomForestClassifier(random_state=seed, n_jobs=-1),
@@ -39,16 +46,13 @@ STOCK = {
 def fit(scratch, seed, *arguments):
     """The exported model, and what it cost."""
     command = [sys.executable, "-m", "cps_train"]
-    quiet = {"cwd": scratch, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    fitting = [*command, "fit", *map(str, arguments), "--seed", str(seed)]
     started = time.monotonic()
-    process = subprocess.Popen([*command, "fit", *map(str, arguments), "--seed", str(seed)], **quiet)
-    _, status, usage = os.wait4(process.pid, 0)
+    peak = subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, *fitting], cwd=scratch)
     seconds = time.monotonic() - started
-    if status:
-        sys.exit(f"fit {arguments} failed")
-    subprocess.run([*command, "export", "--onnx"], check=True, **quiet)
+    subprocess.run([*command, "export", "--onnx"], cwd=scratch, check=True, capture_output=True)
     model = Model.load(scratch / "model.onnx")
-    return model, {"kB": model.size / 1000, "fit s": seconds, "fit GB": usage.ru_maxrss / 1e6}
+    return model, {"kB": model.size / 1000, "fit s": seconds, "fit GB": int(peak) / 1e6}
 
 
 def headline(figures):
@@ -178,6 +182,14 @@ def recalibrated(folder, scratch, seed):
             f"auto, {name}",
             {"flagged %": 100 * scored.figures.false_alarms, "found": scored.incidents.found},
         )
+    rows = load_rows([scratch / "rest.csv"], old.manifest, config)
+    muted = [[field.name for field in old.manifest.fields].index("P_J300")]
+    judgement = Detector(old).judge(feature_rows(old.manifest, rows), ignoring=muted)
+    found = measure_incidents(old.manifest, rows, flags_of(old.manifest, rows.times, judgement)).found
+    yield (
+        "auto, muted",
+        {"flagged %": 100 * np.mean(judgement.decisions.labels[rows.labels == 0] > 0), "found": found},
+    )
 
 
 CASES = {
