@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from cps_edge.arrays import Floats
-from cps_edge.model.manifest import UNKNOWN
 from cps_edge.model.session import DEVIATIONS, PROBABILITIES, Model
 from cps_edge.scoring.blame import Blame
 from cps_edge.scoring.decide import Decider, Decisions
@@ -27,7 +26,6 @@ class Detector:
         self._model = model
         self._decider = Decider(model.manifest)
         self._blame = Blame(model)
-        self.labels = [*(each.name for each in model.manifest.classes), UNKNOWN]
 
     def judge(self, features: Floats, *, ignoring: Collection[int] = (), explain: bool = True) -> Judgement:
         """Judge rows, as if the fields in `ignoring` were beyond suspicion."""

@@ -12,8 +12,8 @@ from cps_edge.arrays import Floats, Mask
 from cps_edge.model.manifest import UNKNOWN, Manifest
 from cps_edge.scoring.detector import Judgement
 from cps_train.data.rows import NORMAL, UNLABELLED, Rows
+from cps_train.data.times import DAY
 
-DAY = 86_400
 MERGE_GAP_RECORDS = 30
 
 

@@ -7,8 +7,6 @@ from typing import Annotated, Any
 import numpy as np
 from joblib import Parallel, delayed
 from msgspec import Meta
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 from sklearn.pipeline import make_pipeline
 
 from cps_edge.arrays import Floats, Indices
@@ -28,6 +26,7 @@ from cps_train.recipes.room import spare_bytes
 from cps_train.recipes.sampling import thinned, thinning_notes, validation_split, varying_columns
 from cps_train.recipes.steps import fit_steps, transformed
 from cps_train.recipes.task import Fitted, Task
+from cps_train.recipes.temperature import best_temperature
 
 _ROUNDS = 100
 _LEAVES = 15
@@ -145,8 +144,4 @@ def _trial(trees: Any, columns: Sequence[int], seen: Rows, unseen: Rows) -> tupl
 
 def _temperature(probabilities: Floats, truth: Indices) -> float:
     scores = np.log(np.maximum(probabilities, np.finfo(float).tiny))
-
-    def loss(temperature: float) -> float:
-        return float(-log_softmax(scores / temperature, axis=1)[np.arange(len(truth)), truth].mean())
-
-    return round(float(minimize_scalar(loss, bounds=(0.4, 2.5), method="bounded").x), 2)
+    return round(best_temperature(scores, truth, (0.4, 2.5))[0], 2)

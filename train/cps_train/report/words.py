@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from scipy.special import gammaincinv
 
 from cps_edge.model.manifest import Manifest
-from cps_train.evaluation.alerting import DAY
+from cps_train.data.times import DAY
 from cps_train.evaluation.assess import Evaluation
 from cps_train.evaluation.figures import ClassFigures
 

@@ -11,8 +11,9 @@ from cps_edge.errors import UserError
 from cps_export.trees import BYTES_PER_LEAF
 from cps_train.data.rows import NORMAL
 from cps_train.data.sample import sample_rows
+from cps_train.data.times import DAY
 from cps_train.estimators.boosted import BoostedTrees
-from cps_train.evaluation.alerting import DAY, mean_interval
+from cps_train.evaluation.alerting import mean_interval
 from cps_train.evaluation.charts import Curve
 from cps_train.recipes.auto.alerts import choose_alert_rule
 from cps_train.recipes.auto.assembly import Classification, assemble, trial_model

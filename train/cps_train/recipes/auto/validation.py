@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from joblib import Parallel, delayed
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 from sklearn.base import clone
 
 from cps_edge.arrays import Floats, Indices
@@ -14,6 +13,7 @@ from cps_train.data.rows import Rows
 from cps_train.data.split import row_groups
 from cps_train.estimators.boosted import BoostedTrees
 from cps_train.recipes.auto.table import Column, Table
+from cps_train.recipes.temperature import best_temperature
 
 _FOLDS = 4
 _ENOUGH_ROWS = 30_000
@@ -21,7 +21,7 @@ _MOST_ROWS = 80_000
 _FEWEST_DISTINCT_ROWS = 200
 _ALONE_SHARE = 0.1
 _VOUCHED_COPIES = 10
-_TEMPERATURES = (0.5, 3.0)
+_best_temperature = partial(best_temperature, bounds=(0.5, 3.0), within=0.03)
 
 
 @dataclass(frozen=True)
@@ -115,25 +115,13 @@ def calibrated_loss(scores: Floats, labels: Indices) -> float:
     """Log loss at the best temperature, with each class weighted by the square root of its size."""
     counts = np.bincount(labels, minlength=scores.shape[1]) + 1.0
     weights = np.minimum(np.sqrt(counts.max() / counts), 30)
-    return _best_temperature(scores + np.log(weights), labels, weights[labels])[1]
+    return _best_temperature(scores + np.log(weights), labels, weights=weights[labels])[1]
 
 
 def temperature_of(scores: Floats, labels: Indices) -> float:
-    return round(_best_temperature(scores, labels, np.ones(len(labels)))[0], 3)
+    return round(_best_temperature(scores, labels)[0], 3)
 
 
 def as_good(loss: float, best: float) -> bool:
     """Is the difference too small to be worth a larger model?"""
     return loss <= 1.05 * best + 0.002
-
-
-def _best_temperature(scores: Floats, labels: Indices, weights: Floats) -> tuple[float, float]:
-    def loss(temperature: float) -> float:
-        return float(
-            -np.average(
-                log_softmax(scores / temperature, axis=1)[np.arange(len(labels)), labels], weights=weights
-            )
-        )
-
-    best = minimize_scalar(loss, bounds=_TEMPERATURES, method="bounded", options={"xatol": 0.03})
-    return float(best.x), float(best.fun)
