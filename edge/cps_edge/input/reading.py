@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from cps_edge.input.record import Record
+from cps_edge.input.settings import JoinMode
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 
@@ -29,6 +30,12 @@ class Reading(Struct, gc=False):
     event: bool = True
     """Otherwise it changes held values and makes no record."""
     error: str | None = None
+    damage: str | None = None
+    """What could not be read, such as its time. The rest is judged all the same."""
+    late: bool = False
+    """Newer values are already known, so it is judged alone and replaces none of them."""
+    join: JoinMode | None = None
+    """How its format says that it is to be joined."""
     topic: str = ""
     """The topic whose mapping applies, if that is not the message's."""
     labels: tuple[dict[str, Any], ...] = ()
