@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from cps_edge.config import PATH_KEYS, VERSION, Config
+from cps_edge.discovery.shapes import SPARKPLUG, Shape, shape_of
 from cps_edge.errors import UserError
 from cps_edge.input.paths import topic_pattern
 from cps_edge.input.record import Message
@@ -20,7 +21,6 @@ from cps_edge.mqtt.settings import BrokerSettings
 from cps_edge.mqtt.topics import MAX_FILTERS
 from cps_edge.pipeline import Pipeline
 from cps_edge.tools.inventory import Inventory
-from cps_edge.tools.shapes import SPARKPLUG, Shape, shape_of
 from cps_edge.tools.table import table
 
 _MOST_TOPICS = 10_000
