@@ -4,7 +4,6 @@ import codecs
 import io
 import json
 import sys
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial
@@ -15,7 +14,6 @@ from typing import Any
 import msgspec
 
 from cps_edge.errors import UserError
-from cps_edge.input.assembler import stem
 from cps_edge.input.record import Record
 from cps_edge.stored import check_version
 
@@ -97,40 +95,3 @@ def read_recording(lines: Iterable[bytes]) -> Iterator[tuple[bytes, dict[str, An
         check_version(row.get(VERSION_KEY), VERSION, "the recording")
         row.pop(VERSION_KEY, None)
         yield line.strip(), row
-
-
-class StartUp:
-    """Finds the rows of a recording that were written before all of a source's topics had been heard.
-
-    They would teach the model that the late fields are optional. Such rows lie in a source's first tenth,
-    and after the last of them comes a row with the same fields and more for the first time.
-    """
-
-    def __init__(self) -> None:
-        self._shapes: dict[frozenset[str], frozenset[str]] = {}
-        self._by_source: defaultdict[str | None, dict[int, frozenset[str]]] = defaultdict(dict)
-
-    def note(self, position: int, row: dict[str, Any]) -> dict[str, Any]:
-        source, shape = row.get(SOURCE_KEY), frozenset(row)
-        own = self._by_source[(stem(source) or source) if isinstance(source, str) else None]
-        own[position] = self._shapes.setdefault(shape, shape)  # One copy serves millions of rows.
-        return row
-
-    def positions(self) -> list[int]:
-        return [position for rows in self._by_source.values() for position in _early(rows)]
-
-
-def _early(rows: dict[int, frozenset[str]]) -> list[int]:
-    first: dict[frozenset[str], int] = {}
-    last: dict[frozenset[str], int] = {}
-    for index, shape in enumerate(rows.values()):
-        first.setdefault(shape, index)
-        last[shape] = index
-    opening = len(rows) // 10
-    lasting = [shape for shape in first if first[shape] <= opening < last[shape]]
-    early = {
-        shape
-        for shape, end in last.items()
-        if end < opening and any(end < first[fuller] and shape < fuller for fuller in lasting)
-    }
-    return [position for position, shape in rows.items() if shape in early]

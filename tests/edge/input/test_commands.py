@@ -11,7 +11,7 @@ import pytest
 
 from cps_edge.cli.main import main as edge
 from cps_edge.errors import UserError
-from cps_edge.input.recording import StartUp, read_recording, recording_line
+from cps_edge.input.recording import read_recording, recording_line
 from cps_train.cli.main import main as train
 from cps_train.demo.scenario import Scenario
 from tests.brokers import free_port, wait_for
@@ -21,13 +21,6 @@ VERDICTS = "cps/+/verdicts/#"
 CONTROLLED = ("setpoint", "speed", "relief_valve")
 
 pytestmark = pytest.mark.xdist_group("input-commands")
-
-
-def read_history(lines):
-    start_up = StartUp()
-    rows = [start_up.note(at, row) for at, (_, row) in enumerate(read_recording(lines))]
-    early = set(start_up.positions())
-    return [row for at, row in enumerate(rows) if at not in early]
 
 
 def fitted(recording, folder):
@@ -123,7 +116,8 @@ def test_a_model_fitted_on_a_recording_of_two_topics_runs_on_them_with_no_flags(
             peer.publish(topic, [values], qos=0)
     assert recorder.wait() == 0
     with recording.open("rb") as lines:
-        assert read_history(lines) == [s.readings | {"timestamp": s.time, "_source": "line"} for s in history]
+        rows = [row for _, row in read_recording(lines)][1 - len(history) :]
+    assert rows == [s.readings | {"timestamp": s.time, "_source": "line"} for s in history[1:]]
 
     start_edge("run", "--broker", broker.url, "--model", fitted(recording, tmp_path)).online()
     for sample in history[-20:]:
@@ -161,15 +155,6 @@ def test_a_recording_may_end_in_a_torn_line_but_not_be_of_a_newer_version():
         list(read_recording([line, b"{\n", line]))
     with pytest.raises(UserError, match="upgrade"):
         list(read_recording([b'{"_version": 2}']))
-
-
-def test_training_leaves_out_start_up_rows_and_keeps_those_with_optional_fields_absent():
-    def kept(rows):
-        return read_history(map(recording_line, rows))
-
-    partial, full = {"a": 1}, {"a": 1, "b": 2}
-    assert kept([partial] * 5 + [full] * 95) == [full] * 95
-    assert kept([partial, full] * 50) == [partial, full] * 50
 
 
 def test_check_describes_a_model_and_refuses_a_damaged_one(pipeline, tmp_path, capsys):

@@ -1,6 +1,7 @@
 import bz2
 import csv
 import gzip
+import json
 import lzma
 
 import numpy as np
@@ -12,6 +13,7 @@ from cps_edge.errors import UserError
 from cps_edge.input.recording import recording_line
 from cps_edge.input.values import LARGEST
 from cps_train.data import formats
+from cps_train.data.config import Config
 
 
 def as_csv(table, **options):
@@ -247,3 +249,14 @@ def test_json_values_of_mixed_types_and_depths_are_read(load):
     dataset = load("\n".join(lines), label=None)
     assert [each.name for each in dataset.fields] == ["a", "b", "n.x.0"]
     assert dataset.train.values.tolist() == [[1, 1, 0.1], [2.5, 0, 1e30]]
+
+
+def test_start_up_rows_are_left_out_and_those_with_optional_fields_absent_are_kept(tmp_path):
+    def kept(rows):
+        (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return formats.read_table(tmp_path / "rows.jsonl", Config())["b"].tolist()
+
+    partial, full = {"a": 1}, {"a": 1, "b": 2}
+    assert kept([partial] * 5 + [full] * 95) == ["2"] * 95
+    assert kept([partial, full] * 50) == ["", "2"] * 50
+    assert kept([partial | {"_source": "sensors/x"}] * 5 + [full | {"_source": "x"}] * 95) == ["2"] * 95

@@ -24,13 +24,14 @@ from python_calamine import CalamineError, CalamineWorkbook
 
 from cps_edge.errors import BadInput, UserError, excerpt
 from cps_edge.input.paths import flatten_each
-from cps_edge.input.recording import StartUp, read_recording
+from cps_edge.input.recording import read_recording
 from cps_edge.input.settings import Limits
 from cps_train.data.config import Config
 from cps_train.data.delimited import read_arff, read_delimited
 from cps_train.data.header import TOP_ROWS, check_names, check_width, find_header, without_framing
 from cps_train.data.names import listing
 from cps_train.data.numbers import respell_numbers
+from cps_train.data.recordings import start_up_rows
 
 MOST_BYTES = 2 * 10**9
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
@@ -151,7 +152,7 @@ def _read_workbook(content: IO[bytes], config: Config) -> pd.DataFrame:
 
 
 def _read_json(text: str) -> pd.DataFrame:
-    start_up = StartUp()
+    shapes, distinct = list[frozenset[str]](), dict[frozenset[str], frozenset[str]]()
     if re.match(r"\s*\[", text):
         try:
             objects = iter(msgspec.json.decode(text, type=list[dict[str, Any]]))
@@ -159,9 +160,10 @@ def _read_json(text: str) -> pd.DataFrame:
             raise UserError(f"it is not a JSON array of objects: {error}") from None
     else:
         lines = (line[0].encode() for line in re.finditer(r".*\n?", text))
-        objects = (start_up.note(at, row) for at, (_, row) in enumerate(read_recording(lines)))
+        objects = (row for _, row in read_recording(lines))
     parts, names = [pa.table({})], dict[str, None]()
     while rows := list(islice(objects, _JSON_BATCH)):
+        shapes += [distinct.setdefault(each, each) for each in map(frozenset, rows)]  # One copy serves all.
         if {dict, list} & set(map(type, chain.from_iterable(map(dict.values, rows)))):
             rows = flatten_each(rows, Limits(values=sys.maxsize))
         names.update(dict.fromkeys(chain.from_iterable(rows)))
@@ -170,7 +172,7 @@ def _read_json(text: str) -> pd.DataFrame:
         parts.append(_as_cells(rows))
     table: pd.DataFrame = pa.concat_tables(parts, promote_options="default").to_pandas()
     table.attrs["sparse"] = True
-    return table.drop(early) if (early := start_up.positions()) else table
+    return table if re.match(r"\s*\[", text) else table[~start_up_rows(table, shapes)]
 
 
 def _as_cells(rows: list[dict[str, Any]]) -> Any:
