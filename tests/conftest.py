@@ -1,5 +1,6 @@
 import logging
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,11 @@ import pytest
 import cps_train  # noqa: F401  Turns telemetry off before any test imports onnxruntime.
 
 pytest_plugins = ["tests.brokers", "tests.plant", "tests.site"]
+
+# Times with no zone are read in the desktop's, here and in the commands that tests start.
+os.environ["TZ"] = "UTC"
+if hasattr(time, "tzset"):
+    time.tzset()
 
 
 @pytest.fixture(scope="session")

@@ -69,7 +69,7 @@ def test_separate_date_and_time_columns_make_one_clock(table, load):
 
 
 def test_a_spelling_that_the_gateway_cannot_read_is_pointed_out(table, load):
-    assert not load(table).findings
+    assert not load(table, timezone="UTC").findings
     assert "time_format" in load(table.assign(time=table.time.dt.strftime("%d.%m.%Y %H:%M"))).findings[0]
 
 
@@ -87,9 +87,7 @@ def test_a_two_digit_year_in_front_is_not_taken_for_the_day(table, load):
     np.testing.assert_array_equal(load(written, date_order="ymd").train.times, epoch(table.time))
 
 
-@pytest.mark.parametrize(
-    "cell", ["2026-02-30 10:00", "2026-03-05 25:00", "yesterday", "2026-03-05 10:00 CET"]
-)
+@pytest.mark.parametrize("cell", ["2026-02-30 10:00", "2026-03-05 25:00", "yesterday"])
 def test_a_damaged_time_is_named(cell, table, load):
     with pytest.raises(UserError, match=f"data row 1: '{cell}' in column 'time' is not a time"):
         load(table.assign(time=[cell, *table.time[1:]]))

@@ -13,7 +13,7 @@ _ADDED = ("drop", "keep", "text", "exclude")
 """These add to a config's lists. Every other option takes the place of its setting."""
 _REPLACED = (
     *("label", "normal", "fault", "unlabelled", "intervals", "source"),
-    *("date_order", "decimal", "encoding", "sheet"),
+    *("timezone", "date_order", "decimal", "encoding", "sheet"),
 )
 
 
@@ -41,6 +41,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser, *, optional: bool = F
     add(
         "--time", metavar="COL", action="append", help="the clock; give it twice for a date and a time column"
     )
+    add("--timezone", metavar="ZONE", help="the site's, such as Europe/Berlin; times with no zone are in it")
     add("--source", metavar="COL", help="the column that names each row's device")
     add("--drop", metavar="COL", action="append", help="leave a column out")
     add("--exclude", metavar="START/END", action="append", help="leave a time range out, both ends included")

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from cps_edge.errors import UserError
+from cps_edge.errors import UserError, excerpt
 from cps_edge.stored import read_toml
 from cps_train.data.knowledge import Knowledge
+from cps_train.data.zones import all_zones
 
 VERSION = 1
 _PRESETS = Path(__file__).with_name("presets")
@@ -55,6 +56,7 @@ class Config(Settings, frozen=True):
     intervals: str | None = None
 
     time: str | Annotated[tuple[str, ...], Meta(min_length=2, max_length=2)] | None = None
+    timezone: str | None = None
     source: str | None = None
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
@@ -71,6 +73,10 @@ class Config(Settings, frozen=True):
 
     fields: tuple[Knowledge, ...] = ()
     recipe: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        if self.timezone not in (None, "UTC") and self.timezone not in all_zones():
+            raise UserError(f"{excerpt(self.timezone)} is no IANA time zone, such as Europe/Berlin or UTC")
 
     @property
     def time_columns(self) -> tuple[str, ...]:

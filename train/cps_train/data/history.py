@@ -1,9 +1,10 @@
 """A plant's files as one table in time order, with its label, clock and source columns known."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,9 @@ from cps_train.data.layout import find_layout
 from cps_train.data.names import find_column, find_columns, is_named, listing, natural_order, require_column
 from cps_train.data.numbers import read_numbers
 from cps_train.data.pivot import Layout, pivot
-from cps_train.data.times import MIDNIGHT, read_times
+from cps_train.data.times import MIDNIGHT, Written, read_times
 from cps_train.data.units import read_units
+from cps_train.data.zones import choose_zone, from_wall_clock
 
 Paths = Sequence[Path | str]
 _MILLISECONDS = "(time)?(ms|msecs?|milli(tm|s|secs?|seconds?))"
@@ -86,9 +88,45 @@ def _spell_alike(tables: list[pd.DataFrame]) -> list[str]:
 
 def arrange(table: pd.DataFrame, config: Config) -> History:
     """Find the special columns, put the rows in time order and leave out the excluded ones."""
-    config, findings = _resolve(config, table), list(table.attrs.get("findings", ()))
-    table = table.copy(deep=False)
-    times = _read_clock(table, config, findings)
+    return arrange_all([(table, config)])[0]
+
+
+def arrange_all(tables: Iterable[tuple[pd.DataFrame, Config]]) -> list[History]:
+    """The tables of one site, which has one time zone."""
+    drafts, notes = [_Draft.of(*each) for each in tables], list[str]()
+    zone, clocks = drafts[0].config.timezone, [each.clock for each in drafts if each.clock]
+    if clocks and not zone:
+        zone, *notes = choose_zone(
+            [pair for each in clocks for pair in each.daily_offsets()],
+            {name for each in clocks for name in each.abbreviations},
+            [each.seconds[each.local] for each in clocks],
+        )
+    drafts[0].findings.extend(notes)
+    return [_arranged(d.table, replace(d.config, timezone=zone), d.clock, d.findings) for d in drafts]
+
+
+class _Draft(NamedTuple):
+    table: pd.DataFrame
+    config: Config
+    clock: Written | None
+    findings: list[str]
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, config: Config) -> "_Draft":
+        config, findings = _resolve(config, table), list(table.attrs.get("findings", ()))
+        table = table.copy(deep=False)
+        return cls(table, config, _read_clock(table, config, findings), findings)
+
+
+def _arranged(table: pd.DataFrame, config: Config, clock: Written | None, findings: list[str]) -> History:
+    times = None
+    if clock and config.timezone:
+        times, local = clock.seconds, clock.local
+        times[local] = from_wall_clock(times[local], config.timezone)
+        if unsure := np.isnan(times[local]).sum():
+            findings.append(
+                f"Rows whose time a change of the clocks leaves in doubt are left out: {unsure:,}."
+            )
     # A recording's rows are already what the gateway makes of its messages.
     if config.long or SOURCE_KEY not in table:
         layout = find_layout(table, times, config)
@@ -140,7 +178,7 @@ def _resolve(config: Config, table: pd.DataFrame) -> Config:
     return replace(config, label=label, source=source, time=time[0] if len(time) == 1 else time or None)
 
 
-def _read_clock(table: pd.DataFrame, config: Config, findings: list[str]) -> Floats | None:
+def _read_clock(table: pd.DataFrame, config: Config, findings: list[str]) -> Written | None:
     """A column of milliseconds becomes part of the clock, and leaves the table."""
     if not config.time:
         return None
@@ -148,7 +186,8 @@ def _read_clock(table: pd.DataFrame, config: Config, findings: list[str]) -> Flo
     for cells in of_day:
         joined = clock.str.replace(f"{MIDNIGHT}$", "", regex=True) + " " + cells
         clock = joined.where(~gaps(clock) & ~gaps(cells), "").rename(str(clock.name))
-    times = read_times(clock, config.date_order)
+    written = read_times(clock, config)
+    times = written.seconds
     if untimed := np.isnan(times).sum():
         findings.append(f"Rows with no time are left out: {untimed:,}.")
     row, live = int(np.argmax(np.isfinite(times))), np.nan
@@ -164,9 +203,9 @@ def _read_clock(table: pd.DataFrame, config: Config, findings: list[str]) -> Flo
             part = np.nan_to_num(read_numbers(table[name]))
             if np.isin(part, range(1000)).all() and not np.nansum(times % 1):
                 findings.append(f"The column {excerpt(name)} adds its milliseconds to the clock.")
-                times = times + part / 1000
+                times += part / 1000
                 del table[name]
-    return times
+    return written
 
 
 def _with_source(table: pd.DataFrame, layout: Layout, config: Config, findings: list[str]) -> Config:

@@ -15,6 +15,7 @@ from cps_train.data.config import Config
 from cps_train.data.formats import read_table
 from cps_train.data.names import has_word
 from cps_train.data.times import DATE, MOMENT, read_times
+from cps_train.data.zones import instants
 
 _COLUMNS = ("start|begin|from", "end|stop|to|until", "class|label|type|category")
 _ISO_MOMENT = re.compile(rf"(?=\d{{4}}-)(?:{MOMENT})|\d+(\.\d+)?", re.IGNORECASE)
@@ -68,8 +69,15 @@ def read_ranges(config: Config) -> list[Interval]:
 def _intervals(table: pd.DataFrame, start: str, end: str, label: list[str], config: Config) -> list[Interval]:
     # Read together, so that one order of day and month holds for both.
     both = pd.concat([table[start], table[end]]).rename(f"{start} or {end}")
-    starts, ends = np.split(read_times(both, config.date_order), 2)
-    ends = ends + matches(table[end], DATE) * (DAY - 1e-6)
+    written = read_times(both, config)
+    times = written.seconds + np.r_[np.zeros(len(table)), matches(table[end], DATE) * (DAY - 1e-6)]
+    # Around a change of the clocks, an interval takes in all that it could mean.
+    starts, ends = (
+        np.where(local, instants(wall, config.timezone or "UTC", later=later, skipped="shift_forward"), wall)
+        for wall, local, later in zip(
+            np.split(times, 2), np.split(written.local, 2), (False, True), strict=True
+        )
+    )
     if not (starts <= ends).all():
         raise UserError(f"{locate(table[end], ~(starts <= ends))} must be a time no earlier than its start")
     return [Interval(*each) for each in zip(starts, ends, *(table[name] for name in label), strict=True)]

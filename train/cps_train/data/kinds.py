@@ -15,7 +15,7 @@ from cps_edge.input.recording import REF_KEY, SOURCE_KEY
 from cps_train.data.cells import gaps
 from cps_train.data.config import Config
 from cps_train.data.formats import read_table
-from cps_train.data.history import History, Paths, arrange, join_tables
+from cps_train.data.history import History, Paths, arrange_all, join_tables
 from cps_train.data.names import column_key, find_column
 from cps_train.data.recordings import stem
 from cps_train.data.rows import FEWEST_ROWS
@@ -28,18 +28,15 @@ def read_kinds(paths: Paths, config: Config) -> list[History]:
     groups = group_files(paths, config)
     everywhere = [name for files in groups for table in files.values() for name in table.columns]
 
-    def arranged(files: Files) -> History:
-        table = join_tables(files, config)
-        return arrange(table, narrowed(config, table.columns, everywhere))
-
-    histories = [arranged(files) for files in groups]
-    while pair := next(
-        (p for p in combinations(range(len(groups)), 2) if _continue(*map(histories.__getitem__, p))), None
-    ):
-        first, second = pair
-        groups[first] |= groups.pop(second)
-        histories.pop(second)
-        histories[first] = arranged(groups[first])
+    while True:
+        tables = (join_tables(files, config) for files in groups)
+        histories = arrange_all((table, narrowed(config, table.columns, everywhere)) for table in tables)
+        pairs = [
+            (i, j) for i, j in combinations(range(len(groups)), 2) if _continue(histories[i], histories[j])
+        ]
+        if not pairs:
+            break
+        groups[pairs[0][0]] |= groups.pop(pairs[0][1])
     groups.clear()
     return [kind for history in histories for kind in by_fields(history)]
 

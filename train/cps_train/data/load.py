@@ -103,8 +103,8 @@ def load_dataset(
 
 
 def stored_config(kind: Kind) -> Config:
-    """How the kind's own history was read."""
-    return parse_config(kind.provenance.config, "the model's settings")
+    """How the kind's own history was read. A model that names no zone read its times as UTC."""
+    return parse_config({"timezone": "UTC"} | kind.provenance.config, "the model's settings")
 
 
 def sort_by_kind(

@@ -92,3 +92,5 @@ class Dataset:
     """The kind's, in a site."""
     members: tuple[str, ...] | None = None
     """In an update, the sources that the detector is for. It may learn from others' rows too."""
+    timezone: str | None = None
+    """The site's IANA zone, if there is a clock. In it, the rows' times show the site's wall clock."""

@@ -25,7 +25,7 @@ from cps_train.data.split import split_rows
 
 _MEANING = (
     *("label", "normal", "fault", "unlabelled", "classes", "costs"),
-    *("time", "source", "drop", "columns", "long", "units"),
+    *("time", "timezone", "source", "drop", "columns", "long", "units"),
 )
 """The settings that a model carries. The others say how one file was saved, or which rows to take."""
 
@@ -78,6 +78,7 @@ def survey(
         split=_split_in_words(tested, bool(test), holdout),
         time_field=config.time if isinstance(config.time, str) else None,
         source_field=config.source,
+        timezone=None if rows.times is None else config.timezone,
         costs=cost_matrix(config, train.classes),
         config={key: value for key, value in config.as_data().items() if key in _MEANING},
         findings=(*findings, *audit(train, tested)),

@@ -4,16 +4,20 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
 
-from cps_edge.arrays import Floats
+from cps_edge.arrays import Floats, Mask
 from cps_edge.errors import UserError
 from cps_edge.input.clock import DAY
 from cps_train.data.cells import Cells, by_distinct, gaps, locate, matches
+from cps_train.data.config import Config
 from cps_train.data.numbers import PLAIN, read_numbers
+from cps_train.data.zones import offset_of
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 DATE = (
@@ -22,8 +26,8 @@ DATE = (
 )
 MOMENT = (
     rf"(?:[a-z]{{3,9}},? )??(?P<date>{DATE})(?:(?:t|_|,? +)?(?P<hour>\d\d?)(?:[:.]?(?P<minute>\d\d)"
-    r"(?:[:.]?(?P<second>\d\d)(?:[.,:](?P<part>\d+))?)?)? ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?"
-    r"(?:(?P<zone>[-+]\d\d?):?(?P<zone_minute>\d\d)?)?)?"
+    r"(?:[:.]?(?P<second>\d\d)(?:[.,:](?P<part>\d+))?)?)? ?(?P<half>[ap]m)? ?(?P<utc>z|utc|gmt)?"
+    r"(?:(?P<zone>[-+]\d\d?):?(?P<zone_minute>\d\d)?)?(?: ?[\[(]?(?P<name>[a-z][a-z_/]+)[\])]?)?)?"
 )
 MIDNIGHT = r"[ T]00:00(:00(\.0+)?)?"
 COMPACT = r"(19|20)\d\d[01]\d[0-3]\d(\d{6})?"
@@ -34,21 +38,46 @@ _CLEAR_DATES = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %b %y", "%b %d %Y", "%Y %b
 _ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
 
 
-def read_times(cells: Cells, order: str | None) -> Floats:
-    """Epoch seconds, NaN where a cell is empty. A time with no zone is in UTC, as on the gateway."""
-    times = np.full(len(cells), np.nan)
+class Written(NamedTuple):
+    """A column of times as the file has them."""
+
+    seconds: Floats
+    """Since 1970: in UTC where there is an offset, and otherwise by the wall clock. NaN for an empty cell."""
+    offsets: Floats
+    """Seconds east of UTC, or NaN."""
+    abbreviations: set[str]
+
+    @property
+    def local(self) -> Mask:
+        return np.isnan(self.offsets) & np.isfinite(self.seconds)
+
+    def daily_offsets(self) -> list[tuple[float, float]]:
+        zoned = abs(self.offsets) > 0
+        pairs = (
+            pd.Series(self.seconds[zoned]).groupby([self.seconds[zoned] // DAY, self.offsets[zoned]]).min()
+        )
+        return list(zip(pairs, pairs.index.get_level_values(1), strict=True))
+
+
+def read_times(cells: Cells, config: Config) -> Written:
+    """The column's name may give the zone, as in `Time (UTC)` or `Date Time, GMT-05:00`."""
+    times, offsets = np.full((2, len(cells)), np.nan)
     numeric = matches(cells, PLAIN) & ~matches(cells, COMPACT)
-    written = ~numeric & ~gaps(cells)
+    written, names = ~numeric & ~gaps(cells), set[str]()
     if numeric.any():
-        times[numeric] = _from_numbers(read_numbers(cells[numeric]))
+        times[numeric], offsets[numeric] = _from_numbers(read_numbers(cells[numeric]))
     if written.any():
-        times[written] = _from_text(cells[written], order)
+        times[written], offsets[written], names = _from_text(cells[written], config)
+    if named := re.search(r"(?:utc|gmt)(?![a-z]) ?(?:([-+])(\d\d?):?(\d\d)?)?", str(cells.name).lower()):
+        sign, hours, minutes = named.groups("0")
+        offsets[np.isnan(offsets)] = (int(hours) * 60 + int(minutes)) * (-60 if sign == "-" else 60)
+    times -= np.nan_to_num(offsets)
     if (unread := (numeric | written) & ~(times >= 0)).any():
         raise UserError(
             f"{locate(cells, unread)} is not a time from 1970 on. Write it as 2026-01-05 09:30:00, "
             "with a zone such as +01:00 if it has one."
         )
-    return times
+    return Written(times, offsets, names)
 
 
 def are_spreadsheet_days(low: float, high: float) -> bool:
@@ -56,15 +85,15 @@ def are_spreadsheet_days(low: float, high: float) -> bool:
     return 32874 <= low <= high <= min(54789, low + 3653)
 
 
-def _from_numbers(numbers: Floats) -> Floats:
+def _from_numbers(numbers: Floats) -> tuple[Floats, float]:
     if are_spreadsheet_days(numbers.min(), numbers.max()):
-        return ((numbers - _SPREADSHEET_EPOCH) * DAY).round(3)
+        return ((numbers - _SPREADSHEET_EPOCH) * DAY).round(3), np.nan
     # The gateway's rule: the first unit that gives a time before the year 5138.
     fitting = [numbers < 1e11 * unit for unit in EPOCH_UNITS]
-    return np.select(fitting, [numbers / unit for unit in EPOCH_UNITS], np.nan)
+    return np.select(fitting, [numbers / unit for unit in EPOCH_UNITS], np.nan), 0
 
 
-def _from_text(cells: Cells, order: str | None) -> Floats:
+def _from_text(cells: Cells, config: Config) -> Written:
     found = compute.extract_regex(pa.array(cells.str.lower()), f"^(?:{MOMENT})$")
     parts = pa.Table.from_struct_array(found).to_pandas().fillna("")
     parts["part"] = parts["part"].str.ljust(6, "0").str.slice(0, 6)
@@ -74,9 +103,21 @@ def _from_text(cells: Cells, order: str | None) -> Floats:
     )
     valid = (hour <= np.where(parts["half"] == "", 24, 12)) & (minute < 60) & (second <= 60)
     hour = np.where(parts["half"] == "", hour, hour % 12 + 12 * (parts["half"] == "pm"))
-    minutes = (hour - zone_hour) * 60 + minute - np.copysign(zone_minute, zone_hour)
-    whole = _read_days(parts["date"], cells, order) + minutes * 60 + second
-    return np.where(valid, (whole * 1e6 + microsecond) / 1e6, np.nan)
+    whole = _read_days(parts["date"], cells, config.date_order) + (hour * 60 + minute) * 60 + second
+    zoned = (parts["zone"] != "") | (parts["utc"] != "")
+    offsets = np.where(
+        zoned, (zone_hour * 60 + zone_minute * (1 - 2 * parts["zone"].str.startswith("-"))) * 60, np.nan
+    )
+    names = set(parts["name"][~zoned].unique()) - {""}
+    for name in sorted(names):
+        own = np.array((parts["name"] == name) & ~zoned)
+        try:
+            offsets[own] = offset_of(name.upper(), config.timezone)
+        except UserError as error:
+            raise UserError(f"{locate(cells, own)} {error}") from None
+    return Written(
+        np.where(valid, (whole * 1e6 + microsecond) / 1e6, np.nan), offsets, set(map(str.upper, names))
+    )
 
 
 def _read_days(dates: Cells, cells: Cells, order: str | None) -> Floats:

@@ -41,6 +41,7 @@ def leave_each_out(kind: Kind, rows: Rows, progress: Progress) -> list[LeftOut]:
         costs = cost_matrix(stored_config(kind), test.classes)
         known = slice(len(train.classes))
         dataset = Dataset(fields, train, test, "", costs=None if costs is None else costs[known, known])
+        dataset = replace(dataset, timezone=stored_config(kind).timezone)
         _, frozen = fit_model(dataset, train, settings, lambda _: None)
         figures = assess(Model(frozen.content), test).figures
         (own,) = (each for each in figures.classes if each.name == name)

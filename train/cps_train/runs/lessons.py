@@ -119,6 +119,7 @@ class Lessons:
             ),
             time_field=kind.time_field,
             source_field=kind.source_field,
+            timezone=None if train.times is None else stored_config(kind).timezone,
             costs=cost_matrix(self._meaning, kind.classes),
             config=kind.provenance.config | ({"label": self._config.label} if self._config.label else {}),
             findings=tuple(self._findings),
