@@ -1,18 +1,17 @@
-"""Working out the mapping that reads a message, from the message alone."""
+"""Where one message has its values. Its time, device and good quality codes take more than one to tell."""
 
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-import msgspec
-
 from cps_edge.errors import BadInput
-from cps_edge.input.clock import parse_time
-from cps_edge.input.formats.decoder import PADDING, holds_no_telemetry
-from cps_edge.input.formats.influx import is_line_protocol
-from cps_edge.input.formats.json import read_json
+from cps_edge.input.formats.decoder import PADDING, PRESENCE, holds_no_telemetry
+from cps_edge.input.formats.influx import InfluxDecoder
+from cps_edge.input.formats.json_repair import read_json
 from cps_edge.input.paths import find
 from cps_edge.input.record import Message
-from cps_edge.input.settings import OPC_UA
+from cps_edge.input.settings import OPC_UA, InputSettings, Mapping
 
 # What products call each part, the likeliest first, in lower case and without underscores.
 _NAME = ("displayname", "tagname", "tag", "name", "key", "n", "metric", "nodeid", "id")
@@ -20,117 +19,152 @@ _VALUE = ("value.value", "value.body", "value", "body", "val", "v")
 _VALUES = ("values", "fields", "payload", "data", "d", "tags", "metrics", "readings", "measurements")
 _QUALITY = ("q", "quality", "qc", "statuscode", "value.statuscode")
 _TIME = ("sourcetimestamp", "value.sourcetimestamp", "timestamp", "ts", "time", "t", "lastseen", "receivedat")
-_DEVICE = (
+DEVICE = (
     *("datasetwriterid", "applicationuri", "device", "deviceid", "devicename", "deveui"),
     *("node", "nodename", "sensorid", "station", "tags.name", "tags.device"),
 )
-_NOT_TELEMETRY = re.compile(
-    r"(?i)(.*/)?(cmnd|cmd|set|get|bridge|discovery|\$\w+)(/.*)?|homeassistant/.*/config"
+_ENVELOPE = {
+    *_TIME,
+    *_QUALITY,
+    *DEVICE,
+    *_NAME,
+    "seq",
+    "rseq",
+    "sequencenumber",
+    "version",
+    "error",
+    "errors",
+}
+_ENVELOPE |= {"buffer", "qx", "mdhashver"}
+_SENML = {"bn", "bt", "bu", "bv", "bs", "bver", "n", "u", "v", "vs", "vb", "vd", "s", "t", "ut"}
+_COMMANDS = re.compile(
+    r"(?i)(?!controllers/)(.*/)?(cmnd|cmd|set|get|bridge|discovery|\$\w+)(/.*)?|homeassistant/.*/config"
+    r"|ie/[ms]/j/simatic/.*"
 )
 """Commands, and what bridges say about themselves."""
-_OPC_UA_OTHERS = ["ua-keepalive", "ua-metadata", "ua-status"]
-_ZONE_SECONDS = 600
-"""A time with no zone that is further than this from its arrival is local time."""
+_OPC_UA_OTHERS = ("ua-keepalive", "ua-metadata", "ua-status")
 _LONGEST_WORD = 64
 
 Keys = dict[str, Any]
-"""Those of a mapping in the config."""
 
 
 class Shape(NamedTuple):
     description: str
-    keys: Keys | None = None
-    """None if the message holds no telemetry."""
+    mapping: Mapping | None = None
+    """None if the message holds no telemetry. Its `time` may yet prove to be no clock."""
 
 
-SPARKPLUG = Shape("Sparkplug B", {})
+ANNOUNCEMENT, PRESENCE_ONLY = Shape("commands or announcements"), Shape("presence")
+LINES = Shape("line protocol", Mapping(format="influx"))
+BARE = Shape("one bare value", Mapping(format="tags"))
+SENML = Shape("SenML", Mapping(format="senml"))
 _OPC_UA = Shape(
     "OPC UA PubSub",
-    {
-        "records": ["Messages", ""],
-        "skip": {"MessageType": _OPC_UA_OTHERS},
-        "values": ["Payload", "payload"],
-        "value": ["Value.Body", "Value", "Body"],
-        "quality": [key + part for key in ("StatusCode", "Status") for part in (".Code", ".Symbol", "")],
-        "good": OPC_UA,
-        "time": "Timestamp",
-        "source": ["{topic}/{DataSetWriterId}", "{topic}"],
-    },
+    Mapping(
+        records=("Messages", ""),
+        skip={"MessageType": _OPC_UA_OTHERS},
+        values=("Payload", "payload"),
+        value=("Value.Body", "Value", "Body"),
+        quality=tuple(key + part for key in ("StatusCode", "Status") for part in (".Code", ".Symbol", "")),
+        good=OPC_UA,
+        time="Timestamp",
+    ),
 )
+_lines = InfluxDecoder(InputSettings())
 
 
 def shape_of(message: Message) -> Shape:
     topic, payload = message.topic, message.payload.strip(PADDING)
-    if topic.startswith("spBv1.0/"):
-        return SPARKPLUG
-    if _NOT_TELEMETRY.fullmatch(topic):
-        return Shape("commands or announcements")
+    if _COMMANDS.fullmatch(topic):
+        return ANNOUNCEMENT
     if holds_no_telemetry(topic, payload):
-        return Shape("presence")
+        return PRESENCE_ONLY
     if payload.startswith((b"{", b"[", b"\xef\xbb\xbf")):
         try:
-            return _json_shape(read_json(payload), message)
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return _json_shape(read_json(payload))
+        except BadInput:
             return Shape("damaged JSON")
+    with suppress(BadInput):
+        if any(each.values and not each.damage for each in _lines.decode(message, Mapping())):
+            return LINES
     text = payload.decode(errors="replace")
-    if is_line_protocol(text.partition("\n")[0].strip()):
-        return Shape("line protocol", {"format": "influx"})
     if len(text) <= _LONGEST_WORD and text.isprintable() and "\ufffd" not in text:
-        return Shape("one bare value", {"format": "tags"})
+        return BARE
     return Shape("text or binary data in no known format")
 
 
-def _json_shape(document: Any, message: Message) -> Shape:
+def spellings(record: Keys) -> dict[str, str]:
+    """The paths of a record's first two levels, by their form in lower case and without underscores."""
+    paths = [
+        *record,
+        *(f"{key}.{sub}" for key, each in record.items() if isinstance(each, dict) for sub in each),
+    ]
+    return {_plain(path): path for path in paths}
+
+
+def _json_shape(document: Any) -> Shape:
     record = _first(document)
     if not isinstance(record, dict):
-        return Shape("JSON, values by position", {"values": ["data", ""]})
+        return Shape("JSON, values by position", Mapping(values=("data", "")))
+    if _is_senml(document):
+        return SENML
     if "Messages" in record or {"Payload", "DataSetWriterId"} <= record.keys():
         return _OPC_UA
     if record.get("MessageType") in _OPC_UA_OTHERS or len(record) == 0:
-        return Shape("commands or announcements")
-    if len(record) == 1 and holds_no_telemetry("", str(*record.values()).encode()):
-        return Shape("presence")
+        return ANNOUNCEMENT
+    if len(record) == 1 and PRESENCE.fullmatch(str(*record.values()).encode()):
+        return PRESENCE_ONLY
     keys: Keys = {}
     scopes = [record]
     batches = [key for key, each in record.items() if _is_batch(each)]
-    if (
-        len(batches) == len(record)
-        and not _find(record, _VALUES)
-        and _find(_first(record[batches[0]]), _TIME)
-    ):
-        keys, scopes = {"records": "*", "source": "{key}"}, [_first(record[batches[0]])]
-    elif len(batches) == 1 and _is_envelope(record, batches[0]):
-        keys, scopes = {"records": [batches[0], ""]}, [_first(record[batches[0]]), record]
+    if len(batches) == len(record) and _are_devices(record):
+        keys, scopes = {"records": "*"}, [record[batches[0]][0]]
+    elif len(batches) == 1 and _is_envelope(record, batches[0]) and not _name_of(record[batches[0]][0]):
+        keys, scopes = {"records": (batches[0], "")}, [record[batches[0]][0], record]
     description, found, item = _values(scopes[0])
-    if len(scopes) == 2 and found.get("field", "{topic[-1]}") != "{topic[-1]}":
-        # Read as one list, the items make one record at once.
-        description, keys = (
-            "a list of names and values",
-            {"values": batches[0], "name": found.pop("field")[1:-1]},
-        )
-        scopes = [record]
-    keys = (
-        _device(scopes, message.topic)
-        | found
-        | keys
-        | _time([item, *scopes], message, plain=not (found or keys))
+    keys |= found
+    times = (path for scope in (item, *scopes) if (path := _find(scope, _TIME, scalar=True)))
+    # The gateway finds a plain message's `timestamp` or `ts` by itself.
+    if (time := next(times, None)) and (keys or time not in ("timestamp", "ts")):
+        keys["time"] = time
+    return Shape(f"JSON, {description}", Mapping(**keys))
+
+
+def _is_senml(document: Any) -> bool:
+    if not isinstance(document, list) or not all(isinstance(each, dict) for each in document):
+        return False
+    labels = {label for each in document for label in each}
+    return bool(
+        labels & {"n", "bn"} and labels & {"v", "vs", "vb", "s"} and (labels <= _SENML or "bn" in labels)
     )
-    return Shape(f"JSON, {description}", keys)
+
+
+def _are_devices(record: Keys) -> bool:
+    first = next(iter(record.values()))[0]
+    return not _find(record, _VALUES) and not _name_of(first) and bool(_find(first, _TIME))
+
+
+def _name_of(item: Keys) -> str:
+    """The path of its name, if it is a name with a value."""
+    value = _find(item, _VALUE, scalar=True)
+    return _find(item, _NAME, scalar=True) if value and _is_envelope(item, value) else ""
 
 
 def _values(record: Keys) -> tuple[str, Keys, Keys]:
     """Where a record has its values, and one of them if each is an object."""
-    value = _find(record, _VALUE, scalar=True)
-    if value and (name := _find(record, _NAME, scalar=True)) and _is_envelope(record, value):
+    if name := _name_of(record):
         return "an item for each value", {"field": f"{{{name}}}"} | _item(record), record
-    if value and _is_envelope(record, value):
-        named = {"field": "{topic[-1]}", "source": ["{topic[:-1]}", "{topic}"]}
+    if (value := _find(record, _VALUE, scalar=True)) and _is_envelope(record, value):
+        named = {"field": "{topic[-1]}", "source": ("{topic[:-1]}", "{topic}")}
         return "one value a topic", named | _item(record), record
+    for key, each in record.items():
+        if _is_batch(each) and (name := _name_of(each[0])) and _is_envelope(record, key):
+            return "a list of names and values", {"values": key, "name": name} | _item(each[0]), each[0]
     inner = _find(record, _VALUES)
     body = record[inner] if inner and _is_envelope(record, inner) else None
     if isinstance(body, list) and not _is_batch(body):
-        return "values by position", {"values": ["data", ""] if inner == "data" else inner}, {}
-    keys, body = ({"values": [inner, ""]}, body) if isinstance(body, dict) and body else ({}, record)
+        return "values by position", {"values": ("data", "") if inner == "data" else inner}, {}
+    keys, body = ({"values": (inner, "")}, body) if isinstance(body, dict) and body else ({}, record)
     items = [each for each in body.values() if isinstance(each, dict)]
     if items and all(_find(each, _VALUE, scalar=True) for each in items):
         return "an object for each value", keys | _item(items[0]), items[0]
@@ -140,41 +174,13 @@ def _values(record: Keys) -> tuple[str, Keys, Keys]:
 def _item(item: Keys) -> Keys:
     keys: Keys = {"value": _find(item, _VALUE, scalar=True)}
     quality = _find(item, _QUALITY)
-    code = find(quality, item) if quality else None
+    if quality and "statuscode" not in _plain(quality) and not isinstance(find(quality, item), dict):
+        return keys | {"quality": quality}
     if not quality and "Value" not in item:
         return keys
-    if isinstance(code, bool):
-        return keys | {"quality": quality}
-    if isinstance(code, int) and "statuscode" not in quality.lower():
-        return keys | {"quality": quality, "good": [code] if code == 1 else [192, 200, 201, 202, 203, 216]}
     # OPC UA leaves a good status out, so its place is mapped though it has not been seen.
     quality = quality or ("Value.StatusCode" if "." in keys["value"] else "StatusCode")
-    paths = [f"{quality}.Code", f"{quality}.Symbol", quality] if not isinstance(code, str) else quality
-    return keys | {"quality": paths, "good": OPC_UA}
-
-
-def _device(scopes: list[Keys], topic: str) -> Keys:
-    """The topic stays in the name, so that a publisher cannot speak for another's devices."""
-    for scope in scopes:
-        if (path := _find(scope, _DEVICE, scalar=True)) and str(find(path, scope)) not in topic.split("/"):
-            return {"source": [f"{{topic}}/{{{path}}}", "{topic}"]}
-    return {}
-
-
-def _time(scopes: list[Keys], message: Message, *, plain: bool) -> Keys:
-    for scope in scopes:
-        if not (path := _find(scope, _TIME, scalar=True)) or (plain and path in ("timestamp", "ts")):
-            continue
-        written = find(path, scope)
-        try:
-            off = abs(parse_time(written) - message.arrived)
-        except BadInput:
-            continue
-        zoned = isinstance(written, str) and re.search(r"(Z|[-+]\d\d:?\d\d)$", written)
-        # A small number is the time since the device started.
-        if off < _ZONE_SECONDS or zoned or (not isinstance(written, str) and written > 1e9):
-            return {"time": path}
-    return {}
+    return keys | {"quality": (f"{quality}.Code", f"{quality}.Symbol", quality), "good": OPC_UA}
 
 
 def _first(node: Any) -> Any:
@@ -187,28 +193,18 @@ def _is_batch(node: Any) -> bool:
 
 def _is_envelope(record: Keys, path: str) -> bool:
     """Whether a mapping that takes only this path leaves no reading behind."""
-    known = {
-        *_TIME,
-        *_QUALITY,
-        *_DEVICE,
-        *_NAME,
-        "seq",
-        "sequencenumber",
-        "version",
-        "error",
-        "errors",
-        "buffer",
-    }
-    beside = (
-        each for key, each in record.items() if key != path.partition(".")[0] and _plain(key) not in known
+    taken = path.partition(".")[0]
+    return not _any_number(
+        each for key, each in record.items() if key != taken and _plain(key) not in _ENVELOPE
     )
-    return not any(_has_number(each) for each in beside)
 
 
-def _has_number(node: Any) -> bool:
-    if isinstance(node, dict | list):
-        return any(map(_has_number, node.values() if isinstance(node, dict) else node))
-    return isinstance(node, int | float)
+def _any_number(nodes: Iterable[Any]) -> bool:
+    for node in nodes:
+        inner = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+        if isinstance(node, int | float) or _any_number(inner):
+            return True
+    return False
 
 
 def _plain(key: str) -> str:
@@ -217,8 +213,6 @@ def _plain(key: str) -> str:
 
 def _find(record: Keys, names: tuple[str, ...], *, scalar: bool = False) -> str:
     """The record's own spelling of the first of these paths that it has; empty if it has none."""
-    paths = {_plain(key): key for key in record}
-    for key, each in record.items():
-        paths |= {_plain(f"{key}.{sub}"): f"{key}.{sub}" for sub in each} if isinstance(each, dict) else {}
+    paths = spellings(record)
     found = (paths[name] for name in names if name in paths)
     return next((path for path in found if not (scalar and isinstance(find(path, record), dict | list))), "")

@@ -11,14 +11,16 @@ import numpy as np
 from cps_edge.errors import BadInput, excerpt
 from cps_edge.input.clock import parse_time
 from cps_edge.input.paths import alternatives
+from cps_edge.input.reading import Reading
 from cps_edge.input.settings import Conversion
 from cps_edge.input.values import read_number
 
 _LAYOUTS = {"int16": ">h", "int32": ">i", "uint32": ">I", "float32": ">f"}
 
 
-def convert(values: dict[str, Any], fields: dict[str, str | Conversion]) -> dict[str, Any]:
-    """The values with each of `fields` in place of those it is made from."""
+def convert(reading: Reading, fields: dict[str, str | Conversion]) -> None:
+    """Put each of `fields` in place of the values it is made from. One that cannot be made is missing."""
+    values = reading.values
     made: dict[str, Any] = {}
     used: set[str] = set()
     for field, rule in fields.items():
@@ -30,8 +32,8 @@ def convert(values: dict[str, Any], fields: dict[str, str | Conversion]) -> dict
         try:
             made[field] = inputs[0] if isinstance(rule, str) else _compute(rule, inputs)
         except BadInput as error:
-            raise BadInput(f"{field}: {error}") from None
-    return {name: value for name, value in values.items() if name not in used} | made
+            made[field], reading.damage = None, reading.damage or f"{field}: {error}"
+    reading.values = {name: value for name, value in values.items() if name not in used} | made
 
 
 def _compute(rule: Conversion, inputs: list[object]) -> float | None:

@@ -84,7 +84,7 @@ class Intake:
                 reading.source = fill(mapping.source, topic, (reading.values, *reading.labels))
                 reading.named = True
             if mapping.fields:
-                reading.values = convert(reading.values, mapping.fields)
+                convert(reading, mapping.fields)
             self._take_keys(reading, mapping)
         except BadInput as error:
             reading.error = str(error)

@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from heapq import heappop, heappush
+from itertools import count
 from typing import Any
 
 from cps_edge.errors import BadInput, excerpt
+from cps_edge.input.reading import Reading
 from cps_edge.input.settings import MAX_TEXT, Limits, Paths
 
 Branch = dict[str, Any] | list[Any]
@@ -50,25 +53,41 @@ def _follow(path: str, node: object) -> Any:
     return node
 
 
-def flatten_each(nodes: Iterable[Branch], limits: Limits) -> list[dict[str, Any]]:
-    """Nested keys and positions in arrays, joined with dots."""
-    room = limits.values
+def flatten(readings: Sequence[Reading], limits: Limits) -> None:
+    """Join the nested keys and array positions of one message's values with dots.
 
-    def descend(flat: dict[str, Any], prefix: str, branch: Branch, depth: int) -> dict[str, Any]:
-        nonlocal room
-        room -= len(branch)
-        if room < 0 or depth > limits.nesting:
-            raise limits.exceeded("values" if room < 0 else "nesting")
-        if len(prefix) > MAX_TEXT:
-            raise BadInput(f"a name is longer than {MAX_TEXT} characters")
+    Small branches are taken first, so that a limit costs the branch that broke it and not its neighbours.
+    """
+    values, characters, order = limits.values, limits.payload_bytes, count()
+    branches: list[tuple[int, int, Reading, str, Branch, int]] = []
+
+    def expand(reading: Reading, prefix: str, branch: Branch, depth: int) -> None:
         for key, value in branch.items() if isinstance(branch, dict) else enumerate(branch):
-            if isinstance(value, dict | list):
-                descend(flat, f"{prefix}{key}.", value, depth + 1)
-            else:
-                flat[f"{prefix}{key}"] = value
-        return flat
+            name = f"{prefix}{key}"
+            if len(name) > MAX_TEXT:
+                reading.damage = reading.damage or f"{excerpt(name)} is longer than {MAX_TEXT} characters"
+            elif not isinstance(value, dict | list):
+                reading.values[name] = value
+            elif value:
+                size = len(value) * (len(name) + 1)
+                heappush(branches, (size, next(order), reading, f"{name}.", value, depth + 1))
 
-    return [descend({}, "", node, 1) for node in nodes]
+    for reading in readings:
+        body, reading.values = reading.values, {}
+        if isinstance(body, dict):  # The payload spells these names out, so its size bounds them.
+            expand(reading, "", body, 1)
+        else:
+            heappush(branches, (len(body), next(order), reading, "", body, 1))
+    while branches:
+        size, _, reading, prefix, branch, depth = heappop(branches)
+        if depth <= limits.nesting and len(branch) <= values and size <= characters:
+            values, characters = values - len(branch), characters - size
+            expand(reading, prefix, branch, depth)
+        elif not reading.damage:
+            limit = (
+                "nesting" if depth > limits.nesting else "values" if len(branch) > values else "payload_bytes"
+            )
+            reading.damage = f"{excerpt(prefix[:-1]) if prefix else 'the array'} is {limits.exceeded(limit)}"
 
 
 def as_name(value: object) -> str:

@@ -1,13 +1,13 @@
 """The `[input]` table of the config. docs/payloads.md describes each key."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Final, Literal
 
 from msgspec import Meta, Struct
 
 from cps_edge.errors import BadInput
 
-Format = Literal["json", "influx", "tags", "sparkplug"]
-TextFormat = Literal["json", "influx", "tags"]
+Format = Literal["json", "influx", "tags", "senml", "sparkplug"]
+TextFormat = Literal["json", "influx", "tags", "senml"]
 Streams = Literal["one", "per-topic"]
 JoinMode = Literal["parts", "changes", "tags", "off"]
 
@@ -17,7 +17,7 @@ Paths = str | tuple[str, ...]
 Positive = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0)]
 
-OPC_UA = "opc-ua"
+OPC_UA: Final = "opc-ua"
 """As `good`: every status code of the severity Good."""
 MAX_TEXT = 512
 """Characters in a topic, a source, a field's name or a held value."""
@@ -105,10 +105,6 @@ class InputSettings(Table, frozen=True):
     mapping: tuple[Mapping, ...] = ()
     join: Joining = Joining()
     limits: Limits = Limits()
-
-    def __post_init__(self) -> None:
-        if self.format == "sparkplug" and any(each.format for each in self.mapping):
-            raise ValueError("Sparkplug cannot be mixed with another `format`; give that its own gateway")
 
     @property
     def default_topics(self) -> tuple[str, ...]:

@@ -62,22 +62,22 @@ SHAPES = {
     "thingsboard": (
         "v1/gateway/telemetry",
         {"Tank": [{"ts": MS, "values": {"a": 1}}]},
-        [("Tank", T, {"a": 1})],
+        [("v1/gateway/telemetry", T, {"a": 1})],
     ),
     "neuron": (
         "/neuron/app",
         {"timestamp": MS, "node": "plc2", "values": {"a": 1}, "errors": {"b": 3002}},
-        [("/neuron/app/plc2", T, {"a": 1})],
+        [("/neuron/app", T, {"a": 1})],
     ),
     "opc ua": (
         "opcua/plc",
         enveloped(opcua("ua-keyframe", a={"Value": 1}), opcua("ua-keepalive")),
-        [("opcua/plc/3", T, {"a": 1})],
+        [("opcua/plc", T, {"a": 1})],
     ),
     "opc publisher": (
         "opc/t",
         [sample("a", 1), sample("b", 2, StatusCode={"Code": 2**31})],
-        [("opc/t/urn:plc", T, {"a": 1, "b": None})],
+        [("opc/t", T, {"a": 1, "b": None})],
     ),
     "one value a topic": ("hall/ahu/a", {"val": 4, "time": ISO, "q": 192}, [("hall/ahu", T, {"a": 4})]),
     "wrapped values": ("x/y", {"a": {"value": 1, "unit": "bar"}}, [("x/y", None, {"a": 1})]),

@@ -153,6 +153,26 @@ CASES = {
         ],
         [("plc2", T, 3.5, 12), ("plc2", T + 1, 3.6, None)],
     ),
+    "siemens": (
+        "speed running",
+        [
+            (
+                "ie/d/j/simatic/v1/s7c1/dp/r/Line1/default",
+                {
+                    "vals": [
+                        {"id": "101", "qc": 3, "ts": ISO, "val": 49.6},
+                        {"id": "102", "qc": 0, "val": False},
+                    ]
+                },
+            )
+        ],
+        [("Line1", T, 49.6, None)],
+    ),
+    "senml": (
+        "temperature door",
+        [("channels/7", [{"bn": "a1:", "bt": T, "n": "temperature", "v": 3.6}, {"n": "door", "vb": True}])],
+        [("channels/7/a1", T, 3.6, True)],
+    ),
     "node-red": (
         "pressure temperature flow",
         [

@@ -23,7 +23,8 @@ from pyarrow import parquet
 from python_calamine import CalamineError, CalamineWorkbook
 
 from cps_edge.errors import BadInput, UserError, excerpt
-from cps_edge.input.paths import flatten_each
+from cps_edge.input.paths import flatten
+from cps_edge.input.reading import Reading
 from cps_edge.input.recording import read_recording
 from cps_edge.input.settings import Limits
 from cps_train.data.config import Config
@@ -165,7 +166,7 @@ def _read_json(text: str) -> pd.DataFrame:
     while rows := list(islice(objects, _JSON_BATCH)):
         shapes += [distinct.setdefault(each, each) for each in map(frozenset, rows)]  # One copy serves all.
         if {dict, list} & set(map(type, chain.from_iterable(map(dict.values, rows)))):
-            rows = flatten_each(rows, Limits(values=sys.maxsize))
+            rows = _flattened(rows)
         names.update(dict.fromkeys(chain.from_iterable(rows)))
         check_width(len(names))
         _check_size(len(parts) * len(rows) * len(names) * 8)
@@ -173,6 +174,14 @@ def _read_json(text: str) -> pd.DataFrame:
     table: pd.DataFrame = pa.concat_tables(parts, promote_options="default").to_pandas()
     table.attrs["sparse"] = True
     return table if re.match(r"\s*\[", text) else table[~start_up_rows(table, shapes)]
+
+
+def _flattened(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    readings = [Reading("", row) for row in rows]
+    flatten(readings, Limits(values=sys.maxsize, payload_bytes=sys.maxsize))
+    if damage := next((each.damage for each in readings if each.damage), None):
+        raise BadInput(damage)
+    return [each.values for each in readings]
 
 
 def _as_cells(rows: list[dict[str, Any]]) -> Any:

@@ -1,35 +1,44 @@
 """The payload formats, one a file."""
 
+import math
+
 from cps_edge.input.formats.decoder import Decoder
 from cps_edge.input.formats.influx import InfluxDecoder
 from cps_edge.input.formats.json import JsonDecoder
-from cps_edge.input.formats.sparkplug import SparkplugDecoder
+from cps_edge.input.formats.senml import SenmlDecoder
+from cps_edge.input.formats.sparkplug import SPARKPLUG_TOPICS, SparkplugDecoder
 from cps_edge.input.formats.tags import TagDecoder
 from cps_edge.input.reading import Reading
 from cps_edge.input.record import Message
-from cps_edge.input.settings import Format, InputSettings, Mapping
+from cps_edge.input.settings import InputSettings, JoinMode, Mapping, TextFormat
 
-DECODERS: dict[Format, type[Decoder]] = {
+DECODERS: dict[TextFormat, type[Decoder]] = {
     "json": JsonDecoder,
     "influx": InfluxDecoder,
     "tags": TagDecoder,
-    "sparkplug": SparkplugDecoder,
+    "senml": SenmlDecoder,
 }
 
 
-def make_decoder(settings: InputSettings) -> Decoder:
-    mixed = any(mapping.format for mapping in settings.mapping)
-    return _Mixed(settings) if mixed else DECODERS[settings.format](settings)
-
-
-class _Mixed(Decoder):
-    """For a site whose mappings name formats of their own."""
+class SiteDecoder(SparkplugDecoder):
+    """Reads Sparkplug's topics as Sparkplug, and any other in the format of its mapping or of the site."""
 
     def __init__(self, settings: InputSettings) -> None:
         super().__init__(settings)
         self._decoders = {name: make(settings) for name, make in DECODERS.items()}
+        self._usual = self._decoders["json" if settings.format == "sparkplug" else settings.format]
+        joins: dict[str, JoinMode] = {"tags": "tags", "sparkplug": "parts"}
+        self.join = joins.get(settings.format)
+        self.stale = math.inf if settings.format == "sparkplug" else None
 
     def decode(self, message: Message, mapping: Mapping) -> list[Reading]:
-        decoder = self._decoders[mapping.format or self.settings.format]
+        # The first test is only quicker, and every message takes it.
+        if "spBv1.0/" in message.topic and message.topic.startswith(SPARKPLUG_TOPICS):
+            return super().decode(message, mapping)
+        decoder = self._decoders[mapping.format] if mapping.format else self._usual
         decoder.fields = self.fields
         return decoder.decode(message, mapping)
+
+
+def make_decoder(settings: InputSettings) -> SiteDecoder:
+    return SiteDecoder(settings)

@@ -2,12 +2,10 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 
-from cps_edge.errors import BadInput
 from cps_edge.input.reading import Reading
 from cps_edge.input.record import Message
-from cps_edge.input.settings import InputSettings, JoinMode, Mapping
+from cps_edge.input.settings import InputSettings, Mapping
 
 PADDING = b" \t\r\n\0"
 """Firmware in C often sends a string's closing NUL, or its whole buffer."""
@@ -17,11 +15,6 @@ PRESENCE = re.compile(rb'(?i)"?(online|offline|connected|disconnected|lost)"?')
 
 
 class Decoder(ABC):
-    join: JoinMode | None = None
-    """By default, each sender's behaviour decides."""
-    stale: float | None = None
-    """Seconds for which a held value is good. By default, its behaviour decides."""
-
     fields: frozenset[str] = frozenset()
     """The model's, if there is one."""
 
@@ -36,33 +29,13 @@ class Decoder(ABC):
         if records > self.limits.records:
             raise self.limits.exceeded("records")
 
-    # The rest is for formats in which one message depends on another.
 
-    def in_order(self, messages: Iterable[Message], until: float) -> Iterable[Message]:
-        """The messages to decode now, and those that have waited for their turn up to the time `until`."""
-        return messages
-
-    @property
-    def deadline(self) -> float | None:
-        """When a message that `in_order` holds back will have waited long enough."""
-        return None
-
-    def overhear(self, message: Message) -> None:
-        """Take note of a message that the user has chosen to ignore."""
-        return
-
-    def outgoing(self, prefix: str, now: float, final: bool) -> list[Message]:
-        return []
-
-    def saved(self) -> list[bytes]:
-        """The payloads from which `recall` would bring back all that it holds."""
-        return []
-
-    def recall(self, message: Message) -> list[Reading]:
-        return []
-
-    def counters(self) -> dict[str, int]:
-        return {}
+def reject_if_empty(readings: list[Reading]) -> list[Reading]:
+    """Where nothing could be read, the damage is an error."""
+    for reading in readings:
+        if reading.damage and not reading.values:
+            reading.error, reading.damage = reading.damage, None
+    return readings
 
 
 def holds_no_telemetry(topic: str, payload: bytes) -> bool:
@@ -71,10 +44,3 @@ def holds_no_telemetry(topic: str, payload: bytes) -> bool:
     if not word or PRESENCE.fullmatch(word):
         return True
     return bool(PRESENCE_LEVELS.fullmatch(topic.rpartition("/")[2]) and re.fullmatch(rb'[\w "-]{1,32}', word))
-
-
-def as_text(payload: bytes) -> str:
-    try:
-        return payload.decode()
-    except UnicodeError:
-        raise BadInput("the payload is not UTF-8 text") from None

@@ -1,11 +1,11 @@
 """InfluxDB line protocol, as Telegraf publishes it."""
 
 import re
-from typing import Any
 
 from cps_edge.errors import BadInput, excerpt
 from cps_edge.input.clock import parse_time
-from cps_edge.input.formats.decoder import PADDING, Decoder, as_text, holds_no_telemetry
+from cps_edge.input.formats.decoder import PADDING, Decoder, holds_no_telemetry, reject_if_empty
+from cps_edge.input.paths import flatten
 from cps_edge.input.reading import Reading
 from cps_edge.input.record import Message
 from cps_edge.input.settings import Mapping
@@ -14,9 +14,7 @@ from cps_edge.input.settings import Mapping
 _NAME = r"(?:[^\\,= ]++|\\.)++"
 _VALUE = r'"(?:[^\\"]++|\\.)*+"|[^," ]++'
 _FIELD = rf"{_NAME}=(?:{_VALUE})"
-_LINE = re.compile(
-    rf"((?:[^\\, ]++|\\.)++)((?:,{_NAME}={_NAME})*+) ++({_FIELD}(?:,{_FIELD})*+)(?: ++(\d{{1,19}}))?"
-)
+_LINE = re.compile(rf"((?:[^\\, ]++|\\.)++)((?:,{_NAME}={_NAME})*+) ++({_FIELD}(?:,{_FIELD})*+)(?: ++(.*+))?")
 _TAGS = re.compile(rf",({_NAME})=({_NAME})")
 _FIELDS = re.compile(rf"({_NAME})=({_VALUE})")
 _NAME_ESCAPE = re.compile(r"\\([,= ])")
@@ -30,7 +28,9 @@ class InfluxDecoder(Decoder):
             return []
         if message.payload.count(b"=") > self.limits.values:
             raise self.limits.exceeded("values")
-        lines = [line.strip() for line in as_text(message.payload.rstrip(PADDING)).split("\n")]
+        lines = [
+            line.strip() for line in message.payload.rstrip(PADDING).decode(errors="replace").split("\n")
+        ]
         lines = [line for line in lines if line and not line.startswith("#")]
         if not lines:
             raise BadInput("the payload holds no line")
@@ -41,27 +41,28 @@ class InfluxDecoder(Decoder):
                 readings.append(_read_line(message.topic, line))
             except BadInput as error:
                 readings.append(Reading(message.topic, {}, error=str(error)))
-        return readings
-
-
-def is_line_protocol(line: str) -> bool:
-    return _LINE.fullmatch(line) is not None
+        flatten(readings, self.limits)
+        return reject_if_empty(readings)
 
 
 def _read_line(topic: str, line: str) -> Reading:
     if not (parts := _LINE.fullmatch(line)):
         raise BadInput(f"{excerpt(line)} is not line protocol")
-    measurement, tags, fields, time = parts.groups()
+    measurement, tags, fields, time = _unescape(parts[1]), *parts.groups()[1:]
     series = {_unescape(name): _unescape(text) for name, text in _TAGS.findall(tags)}
-    values: dict[str, Any] = dict(series)
-    values.update((_unescape(name), _read_value(text)) for name, text in _FIELDS.findall(fields))
-    return Reading(
-        topic,
-        values,
-        parse_time(int(time)) if time else None,
-        series={"": _unescape(measurement), **series},
-        labels=({"measurement": _unescape(measurement)},),
-    )
+    reading = Reading(topic, dict(series), labels=({"measurement": measurement, **series},))
+    reading.series = {"": measurement, **series}
+    for name, text in _FIELDS.findall(fields):
+        try:
+            reading.values[_unescape(name)] = _read_value(text)
+        except ValueError:
+            reading.values[_unescape(name)] = None
+            reading.damage = f"{excerpt(text)} is not a value in line protocol"
+    try:
+        reading.time = parse_time(int(time) if re.fullmatch("[0-9]{1,19}", time) else time) if time else None
+    except BadInput as error:
+        reading.damage = str(error)
+    return reading
 
 
 def _unescape(name: str) -> str:
@@ -73,7 +74,4 @@ def _read_value(text: str) -> object:
         return _TEXT_ESCAPE.sub(r"\1", text[1:-1])
     if text.lower() in _SWITCHES:
         return _SWITCHES[text.lower()]
-    try:
-        return int(text[:-1]) if text[-1] in "iu" else float(text)
-    except ValueError:
-        raise BadInput(f"{excerpt(text)} is not a value in line protocol") from None
+    return int(text[:-1]) if text[-1] in "iu" else float(text)

@@ -1,113 +1,89 @@
 """JSON: flat or nested objects by default, and any other shape through a mapping."""
 
-import re
-from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from cps_edge.errors import BadInput, excerpt
 from cps_edge.input.conversion import read_time
-from cps_edge.input.formats.decoder import PADDING, Decoder, holds_no_telemetry
-from cps_edge.input.paths import ABSENT, alternatives, as_name, fill, find, find_scalar, flatten_each
+from cps_edge.input.formats.decoder import Decoder, holds_no_telemetry, reject_if_empty
+from cps_edge.input.formats.json_repair import read_json
+from cps_edge.input.paths import ABSENT, alternatives, as_name, fill, find, find_scalar, flatten
 from cps_edge.input.reading import Reading
 from cps_edge.input.record import Message
-from cps_edge.input.settings import OPC_UA, Mapping
+from cps_edge.input.settings import MAX_TEXT, OPC_UA, Mapping, Scalar
 
 PLAIN = Mapping()
 Scopes = tuple[Any, ...]
 """A record, then what encloses it, from the inside out."""
 
-_BRACKET = ord("[")
-_decode = msgspec.json.Decoder().decode
-# Strings are matched too, so that what is in them is left alone.
-_NO_NUMBERS = re.compile(
-    rb'(?is)"(?:[^"\\]++|\\.)*+"?|(?P<nan>[-+]?(?:nan(?:\(\w{1,8}\))?|ovf))|\+?(?P<inf>inf(?:inity)?)'
-)
+_decode_flat = msgspec.json.Decoder(dict[str, Scalar | None]).decode
 _FIRST_UNCERTAIN = 0x4000_0000
 """The top two bits of an OPC UA status code are its severity."""
 
 
 class JsonDecoder(Decoder):
     def decode(self, message: Message, mapping: Mapping) -> list[Reading]:
-        payload = message.payload
-        try:
+        topic, payload = message.topic, message.payload
+        if mapping is PLAIN:
             try:
-                document = _decode(payload)
-            except msgspec.DecodeError:
-                if holds_no_telemetry(message.topic, payload):
-                    return []
-                document = read_json(payload)
-            # With one brace and no bracket, it is flat already.
-            if (
-                mapping is PLAIN
-                and type(document) is dict
-                and payload.rfind(b"{") == 0
-                and _BRACKET not in payload
-            ):
-                return [Reading(message.topic, document)]
-            bare = not (mapping.field or isinstance(document, dict | list))
-            if bare and holds_no_telemetry(message.topic, payload):
+                values = _decode_flat(payload)
+                if len(payload) <= MAX_TEXT or max(map(len, values), default=0) <= MAX_TEXT:
+                    return [Reading(topic, values)]
+            except (msgspec.DecodeError, UnicodeError):
+                pass
+        try:
+            document = read_json(payload)
+        except BadInput:
+            if holds_no_telemetry(topic, payload):
                 return []
-            return self._read_all(message.topic, document, mapping)
-        except (msgspec.DecodeError, UnicodeError) as error:
-            raise BadInput(f"not JSON ({error})") from None
-        except RecursionError:
-            raise self.limits.exceeded("nesting") from None
-
-    def _read_all(self, topic: str, document: object, mapping: Mapping) -> list[Reading]:
+            raise
+        if not (mapping.field or isinstance(document, dict | list)) and holds_no_telemetry(topic, payload):
+            return []
         records = list(islice(_find_records(document, mapping), self.limits.records + 1))
         self.check_count(len(records))
         readings: list[Reading] = []
-        values = 0
         for scopes in records:
             try:
-                found = self._read(topic, scopes, mapping)
+                readings += _read(topic, scopes, mapping)
             except BadInput as error:
                 if len(records) == 1:
                     raise
-                found = [Reading(topic, {}, error=str(error))]
-            readings += found
-            values += sum(len(reading.values) for reading in found)
-            if values > self.limits.values:
-                raise self.limits.exceeded("values")
-        self.check_count(len(readings))
-        return readings
-
-    def _read(self, topic: str, scopes: Scopes, mapping: Mapping) -> list[Reading]:
-        if any(find_scalar(path, *scopes) in unwanted for path, unwanted in mapping.skip.items()):
-            return []
-        body = _require(mapping.values, scopes[0])
-        if mapping.field:
-            scans = _gather([(fill(mapping.field, topic, scopes), body)], mapping)
-        elif mapping.name:
-            items = body if isinstance(body, list) else [body]
-            scans = _gather([(as_name(_require(mapping.name, item)), item) for item in items], mapping)
-        elif mapping.value and isinstance(body, dict):
-            scans = _gather(list(body.items()), mapping)
-        elif isinstance(body, dict) or (isinstance(body, list) and mapping is not PLAIN):
-            scans = [(body, None)]
-        else:
-            raise BadInput(f"expected a JSON object of values, not {excerpt(body)}")
-
-        shared_time, good = _read_time(mapping, *scopes), _is_good(mapping, scopes[0])
-        self.check_count(len(scans))
-        flat = flatten_each([nested for nested, _ in scans], self.limits)
-        return [
-            Reading(topic, values if good else dict.fromkeys(values), time or shared_time, labels=scopes)
-            for values, (_, time) in zip(flat, scans, strict=True)
-        ]
+                readings.append(Reading(topic, {}, error=str(error)))
+            self.check_count(len(readings))
+        flatten(readings, self.limits)
+        for reading in readings if mapping.quality else ():
+            if reading.labels and not _is_good(mapping, reading.labels[0]):
+                reading.values = dict.fromkeys(reading.values)
+        return reject_if_empty(readings)
 
 
-def read_json(payload: bytes) -> Any:
-    """JSON as firmware prints it: padded, and with `nan` or `inf` where a sensor has failed."""
-
-    def respell(found: re.Match[bytes]) -> bytes:
-        return b"null" if found["nan"] else b"1e39" if found["inf"] else found[0]
-
-    return _decode(_NO_NUMBERS.sub(respell, payload.strip(PADDING).removeprefix(BOM_UTF8)))
+def _read(topic: str, scopes: Scopes, mapping: Mapping) -> list[Reading]:
+    """The readings of one record, with their values still nested."""
+    if any(find_scalar(path, *scopes) in unwanted for path, unwanted in mapping.skip.items()):
+        return []
+    body: Any = _require(mapping.values, scopes[0])
+    if mapping.field:
+        readings = _gather(topic, [(fill(mapping.field, topic, scopes), body)], mapping)
+    elif mapping.name:
+        items = body if isinstance(body, list) else [body]
+        names = [find_scalar(mapping.name, item) for item in items]
+        if items and all(name is ABSENT for name in names):
+            _require(mapping.name, items[0])
+        readings = _gather(topic, zip(names, items, strict=True), mapping)
+    elif mapping.value and isinstance(body, dict):
+        readings = _gather(topic, body.items(), mapping)
+    elif isinstance(body, dict) or (isinstance(body, list) and mapping is not PLAIN):
+        readings = [Reading(topic, cast("dict[str, Any]", body))]
+    else:
+        raise BadInput(f"expected a JSON object of values, not {excerpt(body)}")
+    for reading in readings:
+        reading.labels = scopes
+        if reading.time is None:
+            _take_time(reading, mapping, *scopes)
+    return readings
 
 
 def _find_records(document: object, mapping: Mapping) -> Iterator[Scopes]:
@@ -130,21 +106,23 @@ def _require(paths: str | tuple[str, ...], node: object) -> Any:
     return found
 
 
-def _gather(items: list[tuple[str, Any]], mapping: Mapping) -> list[tuple[Any, float | None]]:
-    """Named items as values and their latest time. A name that comes again starts another set."""
-    scans: list[tuple[Any, float | None]] = []
-    for name, item in items:
-        if not scans or name in scans[-1][0]:
-            scans.append(({}, None))
-        values, latest = scans[-1]
-        if not isinstance(item, dict):
-            values[name] = item
+def _gather(topic: str, items: Iterable[tuple[object, Any]], mapping: Mapping) -> list[Reading]:
+    """Named items as values with their latest time. A name that comes again starts another reading."""
+    readings = [Reading(topic, {})]
+    for label, item in items:
+        try:
+            name = as_name(None if label is ABSENT else label)
+        except BadInput as error:
+            readings[-1].damage = str(error)
             continue
-        value = find(mapping.value or "", item)
-        values[name] = value if value is not ABSENT and _is_good(mapping, item) else None
-        if (time := _read_time(mapping, item)) is not None:
-            scans[-1] = values, max(time, latest or 0.0)
-    return scans
+        if name in readings[-1].values:
+            readings.append(Reading(topic, {}))
+        value = item
+        if isinstance(item, dict):
+            value = find(mapping.value or "", item) if _is_good(mapping, item) else None
+            _take_time(readings[-1], mapping, item)
+        readings[-1].values[name] = None if value is ABSENT else value
+    return [each for each in readings if each.values or each.damage]
 
 
 def _is_good(mapping: Mapping, node: object) -> bool:
@@ -159,6 +137,10 @@ def _is_good(mapping: Mapping, node: object) -> bool:
     return 0 <= quality < _FIRST_UNCERTAIN if type(quality) is int else quality in (None, {})
 
 
-def _read_time(mapping: Mapping, *scopes: object) -> float | None:
+def _take_time(reading: Reading, mapping: Mapping, *scopes: object) -> None:
     found = find_scalar(mapping.time, *scopes)
-    return None if found is ABSENT or found is None else read_time(found, mapping.time_format)
+    try:
+        if found is not ABSENT and found is not None:
+            reading.time = max(read_time(found, mapping.time_format), reading.time or 0.0)
+    except BadInput as error:
+        reading.damage = str(error)

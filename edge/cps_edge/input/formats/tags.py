@@ -3,7 +3,7 @@
 import math
 
 from cps_edge.errors import BadInput, excerpt
-from cps_edge.input.formats.decoder import PADDING, PRESENCE, PRESENCE_LEVELS, Decoder, as_text
+from cps_edge.input.formats.decoder import PADDING, PRESENCE, PRESENCE_LEVELS, Decoder
 from cps_edge.input.paths import as_name, fill
 from cps_edge.input.reading import Reading
 from cps_edge.input.record import Message
@@ -13,8 +13,6 @@ _WORDS = {"true": True, "false": False, "null": None}
 
 
 class TagDecoder(Decoder):
-    join = "tags"
-
     def decode(self, message: Message, mapping: Mapping) -> list[Reading]:
         source, _, level = message.topic.rpartition("/")
         field = fill(mapping.field, message.topic, ()) if mapping.field else as_name(level)
@@ -23,10 +21,14 @@ class TagDecoder(Decoder):
             PRESENCE.fullmatch(word) and PRESENCE_LEVELS.fullmatch(level) and field not in self.fields
         ):
             return []
-        return [Reading(source or "plant", {field: _read_value(as_text(word).strip())})]
+        return [Reading(source or "plant", {field: _read_value(word)}, join="tags")]
 
 
-def _read_value(text: str) -> object:
+def _read_value(word: bytes) -> object:
+    try:
+        text = word.decode().strip()
+    except UnicodeError:
+        raise BadInput("the payload is not UTF-8 text") from None
     if len(text) > MAX_TEXT or text.startswith(("{", "[")):
         raise BadInput(f"{excerpt(text)} is not one bare value; is the format json?")
     if text in _WORDS:
