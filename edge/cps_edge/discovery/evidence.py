@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -15,7 +16,6 @@ from cps_edge.input.settings import OPC_UA, InputSettings, Mapping, Scalar
 
 _ZONE_SECONDS = 600
 """A time with no zone that is further than this from its arrival is local time."""
-_ZONED_OR_EPOCH = re.compile(rb'\d:\d\d(\.\d+)?(Z|[-+]\d\d:?\d\d)"|[:" ]\d{10}')
 _FIRST_DATE = 1e9
 """A smaller number is the time since the device started."""
 _SIEMENS_GOOD = (2, 3)
@@ -41,16 +41,16 @@ def read(messages: Iterable[Message], mapping: Mapping, settings: InputSettings)
         room = max(room - len(readings), 16)
 
 
-def has_clock(messages: Sequence[Message], mapping: Mapping, settings: InputSettings) -> bool:
+def has_clock(
+    messages: Sequence[Message], mapping: Mapping, settings: InputSettings, *, zoneless: bool
+) -> bool:
     """Whether most messages hold a date at the mapping's `time`, and not uptime or local time."""
-    votes = 0
+    votes = []
     for message in messages:
-        for each in read([message], mapping, settings):
-            if each.time is not None and each.time > _FIRST_DATE:
-                on_time = abs(each.time - message.arrived) < _ZONE_SECONDS
-                votes += bool(on_time or _ZONED_OR_EPOCH.search(message.payload))
-                break
-    return 2 * votes >= len(messages)
+        for reading in islice((each for each in read([message], mapping, settings) if each.values), 1):
+            time = reading.time or 0.0
+            votes.append(abs(time - message.arrived) < _ZONE_SECONDS if zoneless else time > _FIRST_DATE)
+    return 2 * sum(votes) >= len(votes)
 
 
 def with_good_codes(

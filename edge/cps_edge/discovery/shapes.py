@@ -43,6 +43,7 @@ _COMMANDS = re.compile(
 )
 """Commands, and what bridges say about themselves."""
 _OPC_UA_OTHERS = ("ua-keepalive", "ua-metadata", "ua-status")
+_ZONED_OR_EPOCH = re.compile(r"(Z|\d[-+]\d\d:?\d\d|^[\d.]+)$")
 _LONGEST_WORD = 64
 
 Keys = dict[str, Any]
@@ -52,6 +53,8 @@ class Shape(NamedTuple):
     description: str
     mapping: Mapping | None = None
     """None if the message holds no telemetry. Its `time` may yet prove to be no clock."""
+    zoneless: bool = False
+    """Its time is text that names no zone."""
 
 
 ANNOUNCEMENT, PRESENCE_ONLY = Shape("commands or announcements"), Shape("presence")
@@ -123,11 +126,12 @@ def _json_shape(document: Any) -> Shape:
         keys, scopes = {"records": (batches[0], "")}, [record[batches[0]][0], record]
     description, found, item = _values(scopes[0])
     keys |= found
-    times = (path for scope in (item, *scopes) if (path := _find(scope, _TIME, scalar=True)))
+    scope = next((each for each in (item, *scopes) if _find(each, _TIME, scalar=True)), {})
     # The gateway finds a plain message's `timestamp` or `ts` by itself.
-    if (time := next(times, None)) and (keys or time not in ("timestamp", "ts")):
+    if (time := _find(scope, _TIME, scalar=True)) and (keys or time not in ("timestamp", "ts")):
         keys["time"] = time
-    return Shape(f"JSON, {description}", Mapping(**keys))
+    zoneless = "time" in keys and not _ZONED_OR_EPOCH.search(str(find(time, scope)))
+    return Shape(f"JSON, {description}", Mapping(**keys), zoneless)
 
 
 def _is_senml(document: Any) -> bool:

@@ -53,6 +53,7 @@ class _Survey:
         self._reserved: list[str] = []
         """Telemetry topics that need no mapping from here."""
         self._particular: set[str] = set()
+        self._zoneless: set[str] = set()
         self._notes: dict[str, list[str]] = defaultdict(list)
         """The topics of which each thing is to be said."""
 
@@ -90,7 +91,9 @@ class _Survey:
                 self._take_shape(topic, _usual_shape(messages))
 
     def _take_shape(self, topic: str, shape: Shape) -> None:
-        self._holds[topic], self._found[topic] = shape
+        self._holds[topic], self._found[topic] = shape.description, shape.mapping
+        if shape.zoneless:
+            self._zoneless.add(topic)
         if self._given.format not in ("json", "sparkplug") and shape is not ANNOUNCEMENT:
             self._found[topic] = Mapping(format=self._given.format)
         elif shape.mapping is None:
@@ -114,7 +117,8 @@ class _Survey:
 
     def _complete(self, topic: str, mapping: Mapping) -> Mapping:
         messages = self._samples[topic]
-        if mapping.time and not has_clock(_spread(messages, _VOTES), mapping, self._given):
+        voters, zoneless = _spread(messages, _VOTES), topic in self._zoneless
+        if mapping.time and not has_clock(voters, mapping, self._given, zoneless=zoneless):
             self._notes[
                 f"`{mapping.time}` seems to be local time or no date, so the time of arrival is used; "
                 "to use it, set `time` in a mapping"

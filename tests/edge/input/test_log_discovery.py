@@ -111,6 +111,16 @@ def test_a_clock_is_used_though_it_was_not_set_at_first_and_uptime_is_not():
     assert found.findings[0].startswith("a/u: `time`")
 
 
+def test_local_time_is_no_clock_whatever_else_the_payload_holds():
+    log = [("a/t", {"Time": "2025-10-09T10:53:20", "started": "2025-01-01T00:00:00Z", "total": 10**10})] * 3
+    assert found_in(log).input.mapping == ()
+
+
+def test_a_topic_that_mostly_keeps_alive_keeps_its_clock():
+    log = [("o/t", enveloped(opcua("ua-keepalive")))] * 20 + [("o/t", enveloped(opcua("ua-keyframe", a=1)))]
+    assert found_in(log).input.mapping[0].time == "Timestamp"
+
+
 def test_controllers_come_with_sensors_and_a_gateways_output_is_left_out():
     own = [
         ("cps/gw/verdicts/sensors/p", {"score": 1}),
