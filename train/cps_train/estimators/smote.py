@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from sklearn.neighbors import KDTree
+from imblearn.over_sampling import SMOTE
 
 from cps_edge.arrays import Floats, Indices
 from cps_train.estimators.oversampler import Oversampler, common_size
@@ -12,8 +12,8 @@ from cps_train.estimators.oversampler import Oversampler, common_size
 class Smote(Oversampler):
     """Raises each class to the size of the largest or, with `together`, to where their total matches it.
 
-    A new row lies between a member and one of its `k_neighbors` nearest fellows. Unlike imbalanced-learn's
-    SMOTE it takes classes of any size: a small one has fewer neighbours, and a lone row is repeated.
+    imbalanced-learn's SMOTE draws the new rows. This adds classes of any size: a small one has fewer
+    neighbours than `k_neighbors`, and a lone row is repeated.
     """
 
     def __init__(
@@ -36,9 +36,13 @@ class Smote(Oversampler):
     def _draw(self, members: Floats, count: int, random: np.random.RandomState) -> Floats:
         if len(members) == 1:
             return members.repeat(count, axis=0)
-        k = min(self.k_neighbors, len(members) - 1)
-        neighbours = KDTree(members).query(members, k + 1, return_distance=False)[:, 1:]
-        starts = random.randint(len(members), size=count)
-        ends = neighbours[starts, random.randint(k, size=count)]
-        drawn: Floats = members[starts] + random.uniform(size=(count, 1)) * (members[ends] - members[starts])
-        return drawn
+        # SMOTE has one number of neighbours for all classes, so it is given one class and a stand-in row.
+        smote = SMOTE(
+            sampling_strategy={0: len(members) + count},
+            k_neighbors=min(self.k_neighbors, len(members) - 1),
+            random_state=random,
+        )
+        grown: Floats = smote.fit_resample(
+            np.r_[members, members[:1]], np.r_[np.zeros(len(members), int), 1]
+        )[0]
+        return grown[-count:]
