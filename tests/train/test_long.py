@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from cps_edge.errors import UserError
-from cps_train.data.long import widen
+from cps_train.data.pivot import widen
 
 
 def widened(lines, *extra, **options):

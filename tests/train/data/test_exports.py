@@ -189,7 +189,7 @@ def test_where_the_layout_is_unsure_the_option_to_give_is_named(read):
         read(flagged)
     assert np.isnan(read(flagged, long={"tag": "b", "value": "c"}).train.values).sum() == 80
     with pytest.raises(UserError, match="--long b c --time"):
-        read(flagged.assign(a=LINES.time.dt.strftime("%a %b %d %H:%M:%S CET %Y")))
+        read(flagged.assign(a=LINES.time.dt.strftime("day %j of %Y, %H:%M:%S")))
     with pytest.raises(UserError, match="--time"):
         read(LINES.assign(time=LINES.index // 3 * 2.5))
 

@@ -12,7 +12,7 @@ from cps_edge.detect.encode import Encoder
 from cps_edge.errors import UserError
 from cps_edge.input.recording import recording_line
 from cps_edge.input.values import LARGEST
-from cps_train.data import formats
+from cps_train.data import formats, header
 from cps_train.data.config import Config
 
 
@@ -178,7 +178,6 @@ def test_rows_are_what_the_gateway_encodes_to_the_last_bit(load):
     [
         ("", "empty"),
         ("a,state\n", "no rows"),
-        ("a,a,state\n1,2,normal\n", "more than one column is named 'a'"),
         ("a,b,state\n1,2,normal\n1,2,normal\n3\n", "line 4 has 1 cells"),
         ('a,b,state\n1,2,normal\n1,2,normal\n1,2,"normal\n3,4,normal\n', "quote is never closed"),
         ("a,state\n1.5,normal\n2.5 bar,normal\n", "data row 2: '2.5 bar' in column 'a' is not a number"),
@@ -198,7 +197,7 @@ def test_a_broken_file_is_refused_with_the_cause(text, message, load):
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused(load, save, monkeypatch):
-    monkeypatch.setattr(formats, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(header, "MOST_BYTES", 10_000)
     with pytest.raises(UserError, match="holds more than"):
         load(save(gzip.compress(b"1,2\n" * 10_000), "a.csv.gz"))
 

@@ -39,7 +39,10 @@ def add_reading_arguments(parser: argparse.ArgumentParser, *, optional: bool = F
 
     add = parser.add_argument_group("reading").add_argument
     add(
-        "--time", metavar="COL", action="append", help="the clock; give it twice for a date and a time column"
+        "--time",
+        metavar="COL",
+        action="append",
+        help="the clock; repeat it for a date and a time, or their parts",
     )
     add("--timezone", metavar="ZONE", help="the site's, such as Europe/Berlin; times with no zone are in it")
     add("--source", metavar="COL", help="the column that names each row's device")
@@ -54,7 +57,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser, *, optional: bool = F
     add("--date-order", choices=("dmy", "mdy", "ymd"), help="how to read a date such as 01/02/26")
     add("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark, a point or a comma")
     add("--encoding", metavar="NAME", help="such as cp1250, where a file's own is guessed wrongly")
-    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook, or the list in a JSON document")
 
 
 def add_data_arguments(parser: argparse.ArgumentParser) -> None:

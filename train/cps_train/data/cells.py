@@ -19,6 +19,12 @@ GAPS = pa.array(sorted(GAP_WORDS), pa.large_string())
 _SAMPLE = 5000
 
 
+def as_text(value: object) -> str:
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None else str(value)
+
+
 def by_distinct(cells: Cells, read: Callable[[str], float]) -> Floats:
     """Read each distinct cell once."""
     codes, distinct = pd.factorize(cells)

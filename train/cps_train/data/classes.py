@@ -16,6 +16,8 @@ from cps_train.data.names import class_key, class_name, column_key, has_word, is
 
 LABEL_WORDS = "labels?|attack|att|anomaly|anomalous|malicious|intrusion"
 MOST_CLASSES = 100
+_OPERATING = r"on|off|idle|ready|standby|auto|manual|night|(wait|sleep|run|start|stop|(dis)?charg)\w*"
+"""A device may call itself normal beside these states."""
 _TECHNIQUES = tomllib.loads(Path(__file__).with_name("techniques.toml").read_text(encoding="utf-8"))
 
 
@@ -55,6 +57,7 @@ def looks_like_label(cells: Cells) -> bool:
     if not 0 < len(values) <= MOST_CLASSES or matches(values, r"-?\d*\.\d*[1-9]\d*").any():
         return False
     named = has_word(name, LABEL_WORDS) or has_word(name, "class|result|marker", last=True)
+    values = values[~matches(values, _OPERATING)]
     telling = len(values) > 1 and matches(values, r"(normal|benign|attack|anomaly|malicious)\.?").any()
     return bool(named or telling or is_named(name, "target|y|category|outcome|fault"))
 

@@ -1,5 +1,8 @@
 """Telling which column is the clock."""
 
+import re
+from collections.abc import Iterable
+from itertools import takewhile
 from typing import Literal
 
 import numpy as np
@@ -8,9 +11,9 @@ import pandas as pd
 from cps_edge.arrays import Floats
 from cps_edge.input.clock import DAY
 from cps_train.data.cells import Cells, gaps, matches, sample
-from cps_train.data.names import has_word, is_named
+from cps_train.data.names import column_key, has_word, is_named
 from cps_train.data.numbers import PLAIN, read_numbers
-from cps_train.data.times import COMPACT, DATE, EPOCH_UNITS, MIDNIGHT, MOMENT, are_spreadsheet_days
+from cps_train.data.times import COMPACT, CTIME, DATE, EPOCH_UNITS, MIDNIGHT, MOMENT, are_spreadsheet_days
 
 _EARLIEST, _LATEST = 946_684_800, 2_524_608_000
 """2000 and 2050."""
@@ -21,6 +24,17 @@ _METER = (
     "tot(al.*)?|count(er)?|cumulative|meter|pulses|energy|k?wh|volume|lit(re|er)s|gallons|bytes|octets|packets"
     "|run(ning)?|hours|up|on|operating|cycles?|id|serial"
 )
+_PARTS = (
+    "year|yyyy|yr",
+    "month|mo",
+    "day|dd|dy",
+    "hour|hh|hr|hourending",
+    "minutes?|min|mi",
+    "seconds?|secs?|ss",
+)
+
+Clock = tuple[str, ...]
+"""The columns that together give a time."""
 
 
 def named_like_time(name: str) -> bool:
@@ -43,7 +57,7 @@ def time_kind(cells: Cells) -> Literal["moment", "date", "time of day", "unnamed
         return "moment" if days and (is_named(name, _TIME) or _ticks(cells)) else None
     if matches(some, f"({DATE})({MIDNIGHT})?").all():
         return "date"
-    if matches(some, rf"{MOMENT}|({DATE}).{{1,2}}\d\d?:\d\d.*").mean() > 0.5:
+    if matches(some, rf"{MOMENT}|{CTIME}|({DATE}).{{1,2}}\d\d?:\d\d.*").mean() > 0.5:
         return "moment"
     return "time of day" if matches(some, _TIME_OF_DAY).mean() > 0.5 else None
 
@@ -72,18 +86,55 @@ def repeats_time(cells: Cells, times: Floats | None) -> bool:
     return kind is not None
 
 
-def find_clock(table: pd.DataFrame, candidates: list[str]) -> tuple[str, ...]:
-    """The clock's column, or its date and time columns, or none."""
-    # The time of the last service is a date too, but it seldom changes or is seldom filled in.
+def find_clocks(table: pd.DataFrame, candidates: list[str]) -> dict[Clock, str]:
+    """Every column of times, or date with its time of day, and its kind. The likeliest clock comes first."""
     kinds = {name: kind for name in candidates if (kind := time_kind(table[name]))}
-    distinct = {name: table[name].nunique() for name in kinds if gaps(table[name]).mean() < 0.5}
-    by_name = sorted(distinct, key=lambda name: not named_like_time(name))
-    ranked = sorted(by_name, key=lambda name: (kinds[name] == "unnamed epoch", -distinct[name]))
-    dates = [name for name in ranked if kinds[name] == "date"]
-    for name in ranked:
-        if kinds[name] == "time of day":
-            if dates:
-                return dates[0], name
-        elif distinct[name] > 1 and (named_like_time(name) or distinct[name] * 100 > len(table)):
-            return (name,)
+    dates = [name for name in kinds if kinds[name] == "date"]
+    place = {name: at for at, name in enumerate(table.columns)}
+
+    def mismatch(day: str, time: str) -> tuple[bool, float]:
+        """`End date` belongs to `End time`. Where names do not tell, the nearest does, and first the left."""
+        own = {
+            re.sub(r"date|time|datum|(uhr)?zeit|day|\W|unnamed\d+", "", column_key(n)) for n in (day, time)
+        }
+        return len(own) > 1, abs(place[time] - place[day] - 0.5)
+
+    times = [name for name in kinds if kinds[name] == "time of day"]
+    clocks: dict[Clock, str] = {(name,): kind for name, kind in kinds.items() if name not in times}
+    for _, day, time in sorted((mismatch(day, time), day, time) for day in dates for time in times):
+        if (day,) in clocks and not any(time in clock for clock in clocks):
+            clocks[day, time] = clocks.pop((day,))
+    parts = [next((name for name in candidates if is_named(name, part)), "") for part in _PARTS]
+    if all(kind == "date" and len(clock) == 1 for clock, kind in clocks.items()):
+        if parts[3] and not matches(sample(table[parts[3]]), r"[01]?\d|2[0-4]").all():
+            parts[3] = ""
+        day_parts = parts[:3] if all(parts[:3]) else dates[:1]
+        if day_parts and len(found := (*day_parts, *(times[:1] or takewhile(bool, parts[3:])))) > 1:
+            clocks = {found: "date"}
+    distinct = {
+        clock: max(table[name].nunique() for name in clock) if len(clocks) > 1 else 0 for clock in clocks
+    }
+    by_name = sorted(clocks, key=lambda clock: not named_like_time(clock[-1]))
+    return {c: clocks[c] for c in sorted(by_name, key=lambda c: (clocks[c] == "unnamed epoch", -distinct[c]))}
+
+
+def main_clock(table: pd.DataFrame, clocks: Iterable[Clock]) -> Clock:
+    """The time of the last service is a date too, but it seldom changes or is seldom filled in."""
+    for clock in clocks:
+        cells = table[clock[-1]]
+        fewest = 0 if len(clock) > 1 else 1 if named_like_time(clock[0]) else max(1, len(table) / 100)
+        if gaps(cells).mean() < 0.5 and cells.nunique() > fewest:
+            return clock
     return ()
+
+
+def clock_cells(table: pd.DataFrame, clock: Clock) -> Cells:
+    """A clock's columns as one: a date or a year, month and day, and then a time of day or its parts."""
+    cells, *rest = (table[name] for name in clock)
+    if not rest:
+        return cells
+    dated = matches(sample(cells), r"\d{4}|\d\d").mean() < 0.5
+    cells = cells.str.replace(f"{MIDNIGHT}$", "", regex=True).mask(gaps(cells))
+    for mark, part in zip(" ::::" if dated else "-- ::", rest, strict=False):
+        cells = cells + mark + part.str.zfill(2).mask(gaps(part))
+    return cells.fillna("").rename(" ".join(clock))

@@ -1,7 +1,7 @@
 """What becomes of each column, and why."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,10 @@ from cps_edge.input.recording import REF_KEY, SOURCE_KEY
 from cps_edge.input.values import SWITCH_WORDS
 from cps_train.data.cells import Cells, matches, sample, unique
 from cps_train.data.clock import named_like_time, repeats_time
+from cps_train.data.config import Config
 from cps_train.data.names import find_column, find_columns, has_word, listing, natural_order, require_column
 from cps_train.data.numbers import read_numbers
 from cps_train.data.units import MEASURE
-
-if TYPE_CHECKING:
-    from cps_train.data.history import History
 
 MOST_WORDS = 1000
 _FEW = 10
@@ -42,9 +40,10 @@ class Column:
         return f"The column {excerpt(self.name)} {fate}{': ' if self.reason else ''}{self.reason}."
 
 
-def plan_columns(history: "History") -> list[Column]:
+def plan_columns(
+    table: pd.DataFrame, config: Config, times: Floats | None, series: Indices | None
+) -> list[Column]:
     """In the order of a config's `columns`, else by name, so that the order in the file changes nothing."""
-    config, table = history.config, history.table
     listed = [found for name in config.columns if (found := find_column(name, table.columns))]
     names = list(dict.fromkeys([*listed, *sorted(table.columns, key=natural_order)]))
     keep, text, drop = (
@@ -59,8 +58,7 @@ def plan_columns(history: "History") -> list[Column]:
     settled |= {name: Column(name, use) for name, use in special if name}
     if SOURCE_KEY in names and REF_KEY not in keep:
         settled.setdefault(REF_KEY, Column(REF_KEY, "dropped", "a recording's own identifier", asked=True))
-    known = history.times, history.sources()[0]
-    return [settled.get(n) or plan_column(table[n], n in keep, n in text, *known) for n in names]
+    return [settled.get(n) or plan_column(table[n], n in keep, n in text, times, series) for n in names]
 
 
 def plan_column(cells: Cells, kept: bool, text: bool, times: Floats | None, series: Indices | None) -> Column:

@@ -55,7 +55,7 @@ class Config(Settings, frozen=True):
     costs: dict[str, dict[str, Annotated[float, Meta(ge=0, le=1e9)]]] = {}
     intervals: str | None = None
 
-    time: str | Annotated[tuple[str, ...], Meta(min_length=2, max_length=2)] | None = None
+    time: str | Annotated[tuple[str, ...], Meta(min_length=2, max_length=6)] | None = None
     timezone: str | None = None
     source: str | None = None
     drop: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from cps_edge.errors import UserError, excerpt
-from cps_train.data.header import MARKER, TOP_ROWS, check_names, find_header, usual_width
+from cps_train.data.header import MARKER, TOP_ROWS, distinct_names, find_header, usual_width
 
 # On a tie the first wins: commas also stand in numbers and in names.
 _SEPARATORS = "\t;|,"
@@ -67,7 +67,7 @@ def read_arff(text: str) -> pd.DataFrame:
         raise UserError("it is sparse ARFF; save it with every value written out")
     names = [re.sub(r"\\(.)", r"\1", "".join(found)).strip() for found in _ATTRIBUTE.findall(head)]
     quote = '"' if re.search('"(?<![^,\\s]")', body) and not re.search("'(?<![^,\\s]')", body) else "'"
-    return _parse(body, check_names(names), head.count("\n"), [], ",", quote)
+    return _parse(body, distinct_names(names), head.count("\n"), [], ",", quote)
 
 
 def _parse(

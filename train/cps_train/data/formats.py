@@ -6,15 +6,12 @@ import gzip
 import io
 import lzma
 import re
-import sys
 import zipfile
 import zlib
 from collections.abc import Callable
-from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
-import msgspec
 import pandas as pd
 import pyarrow as pa
 from bs4.dammit import UnicodeDammit
@@ -23,21 +20,19 @@ from pyarrow import parquet
 from python_calamine import CalamineError, CalamineWorkbook
 
 from cps_edge.errors import BadInput, UserError, excerpt
-from cps_edge.input.paths import flatten
-from cps_edge.input.reading import Reading
-from cps_edge.input.recording import read_recording
-from cps_edge.input.settings import Limits
+from cps_train.data.cells import as_text
 from cps_train.data.config import Config
 from cps_train.data.delimited import read_arff, read_delimited
-from cps_train.data.header import TOP_ROWS, check_names, check_width, find_header, without_framing
+from cps_train.data.documents import read_json
+from cps_train.data.header import TOP_ROWS, check_size, distinct_names, find_header, without_framing
 from cps_train.data.names import listing
 from cps_train.data.numbers import respell_numbers
-from cps_train.data.recordings import start_up_rows
+from cps_train.data.quality import without_marks
 
-MOST_BYTES = 2 * 10**9
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _JSON = {".json", ".jsonl", ".ndjson"}
-_JSON_BATCH = 10_000
+_TITLE = r'(?i)"?(?:history|point|tag)(?: name)?:[ /]*([^",;\t\r\n]+)"?[,;\t]*[\r\n]'
+"""A first line that names the file's point, such as Niagara's `history:Plant/SupplyTemp`."""
 _DAMAGE = (
     *(EOFError, OSError, lzma.LZMAError, zlib.error, zipfile.BadZipFile),
     *(csv.Error, pa.ArrowException, CalamineError, RecursionError, BadInput),
@@ -58,7 +53,10 @@ def read_table(path: Path, config: Config) -> pd.DataFrame:
         except _DAMAGE as error:
             raise UserError(f"{path} is damaged, or is no plain table: {error}") from None
     table.index = pd.MultiIndex.from_product([[str(path)], table.index + 1])
-    table.attrs["findings"] = [f"{path.name}: {each}." for each in findings]
+    for name in table.columns:
+        table[name] = without_marks(table[name], findings)
+    table.attrs["findings"] = [f"{path.name}: {each.removesuffix('.')}." for each in findings]
+    table.attrs["titles"] = {str(path): title} if (title := table.attrs.pop("title", None)) else {}
     return respell_numbers(table, config.decimal)
 
 
@@ -83,12 +81,12 @@ _UNPACKERS: dict[str, Callable[[IO[bytes]], Any]] = {
 
 
 def _read_format(file: IO[bytes], path: Path, config: Config, findings: list[str]) -> pd.DataFrame:
-    _check_size(path.stat().st_size)
+    check_size(path.stat().st_size)
     if unpack := _UNPACKERS.get(path.suffix.lower()):
         file, path = unpack(file), path.with_suffix("")
     content = io.BytesIO()
     while block := file.read(1 << 24):
-        _check_size(content.tell() + content.write(block))
+        check_size(content.tell() + content.write(block))
     content.seek(0)
     if path.suffix.lower() in _WORKBOOKS:
         return _read_workbook(content, config)
@@ -98,14 +96,11 @@ def _read_format(file: IO[bytes], path: Path, config: Config, findings: list[str
     content.close()
     if re.match(r"(\s|%[^\n]*\n)*+@relation", text, re.IGNORECASE):
         return read_arff(text)
-    if path.suffix.lower() in _JSON or re.match(r"\s*(\[\s*)?\{", text):
-        return _read_json(text)
-    return read_delimited(text, config.columns, findings)
-
-
-def _check_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise UserError(f"it holds more than {MOST_BYTES / 1e9:g} GB; export less time or fewer columns")
+    if path.suffix.lower() in _JSON or re.match(r"\s*(\[\s*)*\{", text):
+        return read_json(text, config.sheet, findings)
+    table = read_delimited(text, config.columns, findings)
+    table.attrs["title"] = title[1].strip() if (title := re.match(_TITLE, text)) else None
+    return table
 
 
 def _decode(content: bytes, encoding: str | None, findings: list[str]) -> str:
@@ -128,11 +123,11 @@ def _decode(content: bytes, encoding: str | None, findings: list[str]) -> str:
 
 def _read_parquet(content: IO[bytes]) -> pd.DataFrame:
     file = parquet.ParquetFile(content)
-    _check_size(file.metadata.num_rows * file.metadata.num_columns * 8)
+    check_size(file.metadata.num_rows * file.metadata.num_columns * 8)
     table = file.read()
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
-    names = check_names([name.strip() for name in table.column_names])
+    names = distinct_names([name.strip() for name in table.column_names])
     return pd.DataFrame(pa.table([each.cast(pa.large_string()) for each in table.columns], names).to_pandas())
 
 
@@ -147,52 +142,6 @@ def _read_workbook(content: IO[bytes], config: Config) -> pd.DataFrame:
     rivals = [s.name for s in sheets if s.height * 10 > largest.height and s.width * 2 > largest.width]
     if len(rivals) > 1:
         raise UserError(f"the sheets {listing(rivals)} all hold tables; choose one with --sheet")
-    rows = [[_as_text(cell) for cell in row] for row in largest.to_python()]
+    rows = [[as_text(cell) for cell in row] for row in largest.to_python()]
     names, heading = find_header(rows[:TOP_ROWS], config.columns)
     return pd.DataFrame(rows[heading.stop :], columns=names, dtype="str")
-
-
-def _read_json(text: str) -> pd.DataFrame:
-    shapes, distinct = list[frozenset[str]](), dict[frozenset[str], frozenset[str]]()
-    if re.match(r"\s*\[", text):
-        try:
-            objects = iter(msgspec.json.decode(text, type=list[dict[str, Any]]))
-        except msgspec.DecodeError as error:
-            raise UserError(f"it is not a JSON array of objects: {error}") from None
-    else:
-        lines = (line[0].encode() for line in re.finditer(r".*\n?", text))
-        objects = (row for _, row in read_recording(lines))
-    parts, names = [pa.table({})], dict[str, None]()
-    while rows := list(islice(objects, _JSON_BATCH)):
-        shapes += [distinct.setdefault(each, each) for each in map(frozenset, rows)]  # One copy serves all.
-        if {dict, list} & set(map(type, chain.from_iterable(map(dict.values, rows)))):
-            rows = _flattened(rows)
-        names.update(dict.fromkeys(chain.from_iterable(rows)))
-        check_width(len(names))
-        _check_size(len(parts) * len(rows) * len(names) * 8)
-        parts.append(_as_cells(rows))
-    table: pd.DataFrame = pa.concat_tables(parts, promote_options="default").to_pandas()
-    table.attrs["sparse"] = True
-    return table if re.match(r"\s*\[", text) else table[~start_up_rows(table, shapes)]
-
-
-def _flattened(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    readings = [Reading("", row) for row in rows]
-    flatten(readings, Limits(values=sys.maxsize, payload_bytes=sys.maxsize))
-    if damage := next((each.damage for each in readings if each.damage), None):
-        raise BadInput(damage)
-    return [each.values for each in readings]
-
-
-def _as_cells(rows: list[dict[str, Any]]) -> Any:
-    try:
-        batch = pa.array(rows)
-    except (pa.ArrowException, OverflowError):  # A column holds several types.
-        batch = pa.array([{name: _as_text(value) for name, value in row.items()} for row in rows])
-    return pa.table({each.name: batch.field(each.name).cast(pa.large_string()) for each in batch.type})
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0")
-    return "" if value is None else str(value)

@@ -2,24 +2,24 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 from cps_edge.errors import UserError, excerpt
 from cps_edge.input.values import GAP_WORDS, SWITCH_WORDS, fold
 from cps_train.data.cells import gaps, matches
-from cps_train.data.names import listing
+from cps_train.data.names import UNNAMED, VALUE, is_named, unique_name
 from cps_train.data.numbers import ANY_NUMBER
 from cps_train.data.times import MOMENT
 from cps_train.data.units import MEASURE
 
 TOP_ROWS = 200
 MOST_COLUMNS = 2000
+MOST_BYTES = 2 * 10**9
 MARKER = r"#(?:group|datatype|default)|\$\w+\$"
 """InfluxDB's annotations, and what WinCC logs about itself, such as $RT_OFF$."""
 _FIXED_SPACES = "[\u00a0\u202f]"
-_UNNAMED = "unnamed "
 _MOST_UNIT_ROWS, _MOST_CLOSING_ROWS = 3, 8
 _SUMMARY = r"((grand )?totals?|sum|average|count):?|.*\b(rows|records)\b.*"
 _VALUE = re.compile(f"{ANY_NUMBER}|{MOMENT}|{MEASURE}|true|false", re.IGNORECASE)
@@ -38,11 +38,24 @@ def check_width(width: int) -> None:
         raise UserError(f"it has {width:,} columns and the limit is {MOST_COLUMNS:,}; export fewer")
 
 
-def check_names(names: Sequence[str]) -> list[str]:
+def check_size(size: int) -> None:
+    if size > MOST_BYTES:
+        raise UserError(f"it holds more than {MOST_BYTES / 1e9:g} GB; export less time or fewer columns")
+
+
+def distinct_names(names: Sequence[str], headings: Iterable[Row] = ()) -> list[str]:
+    """Columns with one name are told apart by another row of the heading, or else numbered."""
     check_width(len(names))
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UserError(f"more than one column is named {listing(repeated)}; give each its own name")
-    return list(names)
+    # A title over several columns stands in the first of them.
+    filled = (pd.Series(row).replace("", None).ffill().fillna("") for row in headings)
+    distinct, titles = list(names), [row.tolist() for row in filled]
+    for name in (name for name, count in Counter(names).items() if count > 1):
+        places = [at for at, each in enumerate(names) if each == name]
+        row = next((row for row in titles if len({row[at] for at in places} - {""}) == len(places)), None)
+        for at in places:
+            wanted = f"{row[at]} {name}" if row else name
+            distinct[at] = unique_name(wanted, {*distinct[:at], *(each for each in names if each != name)})
+    return distinct
 
 
 def find_header(top: Sequence[Row], columns: Sequence[str]) -> tuple[list[str], range]:
@@ -73,15 +86,22 @@ def find_header(top: Sequence[Row], columns: Sequence[str]) -> tuple[list[str], 
                 f"Add one, or list {width} names as `columns` in a config."
             )
         first = next(at for at in rows if len(top[at]) == width)
-        return check_names(columns), range(first, first)
+        return distinct_names(columns), range(first, first)
     last = start
     for at in below[:_MOST_UNIT_ROWS]:
         dashes = all(fold(cell) in GAP_WORDS for cell in rows[at])
         if not dashes and (any(map(_is_value, rows[at])) or not names_numbers(rows[at])):
             break
         last = at
-    names = [name or f"{_UNNAMED}{at}" for at, name in enumerate(rows[start], 1)]
-    return check_names(names), range(start, last + 1)
+    # Under `LT101,,FT102,` the row `Time,Value,Time,Value` has the names.
+    if (
+        last > start
+        and not all(rows[start][at] for at in used if at)
+        and all(rows[below[0]][at] for at in used)
+    ):
+        start = below[0] if any(is_named(cell, VALUE) for cell in rows[below[0]]) else start
+    names = [name or f"{UNNAMED}{at}" for at, name in enumerate(rows[start], 1)]
+    return distinct_names(names, [row for at, row in rows.items() if at <= last]), range(start, last + 1)
 
 
 def _is_value(cell: str) -> bool:
@@ -102,7 +122,7 @@ def without_framing(raw: pd.DataFrame, findings: list[str]) -> pd.DataFrame:
     It empties `raw`, so that a large table is not held twice.
     """
     table = pd.DataFrame({name: _trimmed(raw.pop(name)) for name in list(raw.columns)}, copy=False)
-    named = [name for name in table.columns if not name.startswith(_UNNAMED)]
+    named = [name for name in table.columns if not name.startswith(UNNAMED)]
     wanted = ~(table == "").all(axis=1) & ~((table[named] == named).all(axis=1) & bool(named))
     if wanted.any():
         first = table.iloc[:, 0][wanted]

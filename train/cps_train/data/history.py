@@ -14,15 +14,17 @@ from cps_edge.arrays import Floats, Indices
 from cps_edge.errors import BadInput, UserError, excerpt
 from cps_edge.input.clock import parse_time
 from cps_edge.input.recording import SOURCE_KEY, TIME_KEY
-from cps_train.data.cells import gaps
-from cps_train.data.clock import find_clock
+from cps_train.data.cells import matches
+from cps_train.data.clock import Clock, clock_cells, find_clocks, main_clock
 from cps_train.data.config import Config
 from cps_train.data.intervals import read_ranges
 from cps_train.data.layout import find_layout
 from cps_train.data.names import find_column, find_columns, is_named, listing, natural_order, require_column
 from cps_train.data.numbers import read_numbers
 from cps_train.data.pivot import Layout, pivot
-from cps_train.data.times import MIDNIGHT, Written, read_times
+from cps_train.data.points import TAG, points_of_files, unpair, value_of_point
+from cps_train.data.quality import apply_qualities
+from cps_train.data.times import DATE, Written, read_times
 from cps_train.data.units import read_units
 from cps_train.data.zones import choose_zone, from_wall_clock
 
@@ -73,6 +75,9 @@ def join_tables(
     joined = pd.concat(tables).fillna("").astype("str")
     joined.attrs["sparse"] = all(table.attrs.get("sparse") for table in tables)
     joined.attrs["findings"] = [each for table in tables for each in table.attrs["findings"]]
+    joined.attrs["titles"] = {
+        file: title for each in tables for file, title in each.attrs.get("titles", {}).items()
+    }
     return joined
 
 
@@ -113,8 +118,16 @@ class _Draft(NamedTuple):
 
     @classmethod
     def of(cls, table: pd.DataFrame, config: Config) -> "_Draft":
-        config, findings = _resolve(config, table), list(table.attrs.get("findings", ()))
-        table = table.copy(deep=False)
+        table, findings = table.copy(deep=False), list(table.attrs.get("findings", ()))
+        # JSON's keys are what live messages have too, so they stay as they are.
+        plain = not table.attrs.get("sparse")
+        if plain:
+            apply_qualities(table, _free(table, config, *config.text), findings)
+        clocks = find_clocks(table, _free(table, replace(config, time=None)))
+        written = [clock for clock, kind in clocks.items() if kind != "unnamed epoch"]
+        if plain and not config.long and (lines := unpair(table, written, config, findings)) is not None:
+            table, config = lines, replace(config, time=lines.columns[-3])
+        config = _resolve(config, table, clocks)
         return cls(table, config, _read_clock(table, config, findings), findings)
 
 
@@ -127,12 +140,10 @@ def _arranged(table: pd.DataFrame, config: Config, clock: Written | None, findin
             findings.append(
                 f"Rows whose time a change of the clocks leaves in doubt are left out: {unsure:,}."
             )
-    # A recording's rows are already what the gateway makes of its messages.
-    if config.long or SOURCE_KEY not in table:
-        layout = find_layout(table, times, config)
-        config = _with_source(table, layout, config, findings)
-        if layout.tag and times is not None:
-            table, times = pivot(table, times, layout, config, findings)
+    layout = _layout(table, times, config, findings)
+    config = _with_source(table, layout, config, findings)
+    if layout.tag and times is not None:
+        table, times = pivot(table, times, layout, config, findings)
     units = read_units(table, config)
     findings += [f"The column {excerpt(name)} is read in {excerpt(unit)}." for name, unit in units.items()]
     config = replace(config, units=config.units | units)
@@ -161,17 +172,53 @@ def _time_order(times: Floats, config: Config) -> Indices:
     return order[wanted]
 
 
-def _resolve(config: Config, table: pd.DataFrame) -> Config:
-    columns = sorted(table.columns, key=natural_order)
+def _free(table: pd.DataFrame, config: Config, *also: str) -> list[str]:
+    """The columns that the settings do not speak of."""
+    taken = find_columns((*config.roles, *config.drop, *config.keep, *also), table.columns)
+    return sorted((name for name in table.columns if name not in taken), key=natural_order)
+
+
+def _layout(table: pd.DataFrame, times: Floats | None, config: Config, findings: list[str]) -> Layout:
+    """Where files are about different things, the table gains a column that says which."""
+    if TAG in table:
+        return Layout([], TAG, [table.columns[-1]])
+    if SOURCE_KEY in table and not config.long:  # A recording's rows are already the gateway's records.
+        return Layout([])
+    layout = find_layout(table, times, config)
+    if layout.tag:
+        findings.append(
+            f"A line for each value: tags are in {excerpt(layout.tag)}, values in {listing(layout.values)}."
+        )
+    if times is None or config.source or layout.devices:
+        return layout
+    if (points := points_of_files(table, times, layout.tag, bool(config.label))) is None:
+        return layout
+    if not layout.tag and (value := value_of_point(table, _free(table, config))):
+        table[TAG] = points
+        findings.append(f"Each file's {excerpt(value)} is a field of its own: {listing(points.unique())}.")
+        return Layout([], TAG, [value])
+    if points.nunique() == 1:
+        return layout
+    table[SOURCE_KEY] = points
+    if SOURCE_KEY in config.drop:
+        return layout
+    findings.append(
+        f"The files overlap in time, so each is a device. If they are one, give --drop {SOURCE_KEY}."
+    )
+    return layout._replace(devices=[SOURCE_KEY])
+
+
+def _resolve(config: Config, table: pd.DataFrame, clocks: Iterable[Clock]) -> Config:
+    columns, free = sorted(table.columns, key=natural_order), _free(table, config)
     label = require_column(config.label, columns, "the label") if config.label else None
-    source = require_column(config.source, columns, "the source") if config.source else None
+    # Sources that were files' names are found again.
+    named = config.source if config.source != SOURCE_KEY or SOURCE_KEY in table else None
+    source = (
+        require_column(named, columns, "the source") if named else SOURCE_KEY if SOURCE_KEY in free else None
+    )
     time = tuple(require_column(name, columns, "the clock") for name in config.time_columns)
-    taken = {label, source, *find_columns((*config.drop, *config.keep), columns)}
-    free = [name for name in columns if name not in taken]
-    if SOURCE_KEY in free:
-        source = source or SOURCE_KEY
     if not time:
-        time = (TIME_KEY,) if table.attrs.get("sparse") and TIME_KEY in free else find_clock(table, free)
+        time = (TIME_KEY,) if table.attrs.get("sparse") and TIME_KEY in free else main_clock(table, clocks)
     roles = [name for name in (label, source, *time) if name]
     if len(set(roles)) < len(roles):
         raise UserError(f"{excerpt(max(roles, key=roles.count))} can be only one of label, clock and source")
@@ -181,11 +228,13 @@ def _resolve(config: Config, table: pd.DataFrame) -> Config:
 def _read_clock(table: pd.DataFrame, config: Config, findings: list[str]) -> Written | None:
     """A column of milliseconds becomes part of the clock, and leaves the table."""
     if not config.time:
+        findings.append("No clock was found, so each row is judged alone; --time names one.")
         return None
-    clock, *of_day = (table[name] for name in config.time_columns)
-    for cells in of_day:
-        joined = clock.str.replace(f"{MIDNIGHT}$", "", regex=True) + " " + cells
-        clock = joined.where(~gaps(clock) & ~gaps(cells), "").rename(str(clock.name))
+    clock = clock_cells(table, config.time_columns)
+    if matches(clock[:99], DATE).all() and clock.nunique() * 2 < len(clock):
+        findings.append(
+            "The clock has only dates. If another column has the time of day, give --time for each."
+        )
     written = read_times(clock, config)
     times = written.seconds
     if untimed := np.isnan(times).sum():
@@ -193,7 +242,7 @@ def _read_clock(table: pd.DataFrame, config: Config, findings: list[str]) -> Wri
     row, live = int(np.argmax(np.isfinite(times))), np.nan
     with suppress(BadInput):
         live = parse_time(clock.iloc[row])
-    if of_day or not abs(live - times[row]) < 1:
+    if len(config.time_columns) > 1 or not abs(live - times[row]) < 1:
         findings.append(
             "The gateway does not read times as this history spells them. "
             "Live records need an epoch or ISO 8601, or a `time_format` in the gateway's config."

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations, count, takewhile
+from itertools import combinations
+from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from cps_train.data.cells import gaps
 from cps_train.data.config import Config
 from cps_train.data.formats import read_table
 from cps_train.data.history import History, Paths, arrange_all, join_tables
-from cps_train.data.names import column_key, find_column
+from cps_train.data.names import column_key, find_column, unique_name
 from cps_train.data.recordings import stem
 from cps_train.data.rows import FEWEST_ROWS
 
@@ -97,22 +98,10 @@ def kind_name(history: History, taken: Collection[str]) -> str:
     """What its sources' names begin with, as `room` for sensors/room1 and sensors/room2; or its file's."""
     names = [stem(each) for each in history.sources()[1]]
     names = names or [Path(str(history.table.index[0][0])).name.partition(".")[0]]
-    name = names[0] if len(names) == 1 else re.sub(r"[\W\d_]+$", "", _common_start(names))
+    name = names[0] if len(names) == 1 else re.sub(r"[\W\d_]+$", "", commonprefix(names))  # noqa: RUF071
     if len(names) > 1 and len(name) < 3:
         name = ", ".join(sorted(_value_columns(history))[:3])
     return unique_name(name, taken)
-
-
-def _common_start(names: Sequence[str]) -> str:
-    return "".join(
-        first
-        for first, _ in takewhile(lambda pair: pair[0] == pair[1], zip(min(names), max(names), strict=False))
-    )
-
-
-def unique_name(name: str, taken: Collection[str]) -> str:
-    base = re.sub(r" \d+$", "", name)
-    return name if name not in taken else next(each for n in count(2) if (each := f"{base} {n}") not in taken)
 
 
 def _value_columns(history: History) -> list[str]:

@@ -14,15 +14,15 @@ from cps_train.data.classes import looks_like_label
 from cps_train.data.clock import is_even, time_kind
 from cps_train.data.columns import is_text, plan_column
 from cps_train.data.config import Config
-from cps_train.data.names import find_columns, has_word, is_named, listing, require_column
+from cps_train.data.names import VALUE, find_columns, has_word, is_named, listing, require_column
 from cps_train.data.numbers import read_numbers
-from cps_train.data.pivot import UNIT, Layout, is_status
+from cps_train.data.pivot import UNIT, Layout
+from cps_train.data.quality import is_status
 
 # Structure cannot always tell a tag from a device, and cannot recognise a log of one tag. There, names help.
 _TAG = "(field|tag|var|variable|metric|signal|point|parameter|channel|item|key)(name|id|index|path)?"
 _MAYBE_TAG = "(sensor|entity|series|topic|path|name)(name|id)?"
 _DEVICE = "device|dev|host|hostname|station|site|machine|asset|equipment|node|plc|rtu|location"
-_VALUE = ".*value(string|text)?|val|reading|.*wert|(bool|str|long|dbl|json)?v"
 _TAG_LENGTH = 12
 """Beside its tag, a unit is shorter than this and a description longer."""
 _MOST_BESIDE = 4
@@ -67,7 +67,7 @@ def find_layout(table: pd.DataFrame, times: Floats | None, config: Config) -> La
     free = sorted(set(table.columns) - find_columns((*config.roles, *config.drop), table.columns))
     free = [name for name in free if times is not None or not matches(table[name][:9], r".*\d:\d\d.*").all()]
     kept = find_columns((*config.keep, *config.text), table.columns)
-    given, values = [*filter(None, [config.source])], [name for name in free if is_named(name, _VALUE)]
+    given, values = [*filter(None, [config.source])], [name for name in free if is_named(name, VALUE)]
     if config.long:
         tag, value = (require_column(name, table.columns, "--long") for name in astuple(config.long))
         if times is None or len({tag, value}.intersection(free)) < 2:
@@ -109,7 +109,7 @@ def _rank(name: str) -> int:
 def _keys(lines: _Lines, names: set[str], given: list[str]) -> list[str]:
     """The columns of repeating names that run side by side. One that describes a series divides none."""
     table, shared, keys = lines.table, lines.clashes(given) > 0.02, list(given)
-    has_value = any(is_named(name, _VALUE) for name in table.columns)
+    has_value = any(is_named(name, VALUE) for name in table.columns)
     words = {name for name in names if is_text(table[name])}
     codes = {name for name in names if (shared or _rank(name) == 0) and matches(table[name], r"\d+").all()}
     counts = {name: table[name].nunique() for name in words | codes}
@@ -118,7 +118,7 @@ def _keys(lines: _Lines, names: set[str], given: list[str]) -> list[str]:
     for name in sorted(by_length, key=lambda n: (_rank(n), -counts[n] if n in words else counts[n])):
         cells, rank, clashes = table[name], _rank(name), lines.clashes(keys)
         if counts[name] == 1:
-            is_key = rank == 0 and has_value and keys == given and not is_named(cells.iloc[0], _VALUE)
+            is_key = rank == 0 and has_value and keys == given and not is_named(cells.iloc[0], VALUE)
         elif rank == 0 or (name in words and (rank != 2 or commonest(cells)[1] < 0.9)):
             is_key = rank == 3 or lines.takes_turns(name, keys)
         else:

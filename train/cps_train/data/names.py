@@ -4,9 +4,13 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from itertools import count
 
 from cps_edge.errors import UserError, excerpt
 
+UNNAMED = "unnamed "
+VALUE = r"(.*value(string|text)?|val|reading|.*wert|(bool|str|long|dbl|json)?v)(\(.*\))?"
+"""The names of a column that holds values, and does not say of what."""
 _LISTED = 12
 
 
@@ -23,14 +27,27 @@ def class_key(label: str | int) -> str:
     return unicodedata.normalize("NFKC", class_name(label)).replace(" ", "").casefold().removesuffix(".")
 
 
-def has_word(name: str, pattern: str, *, last: bool = False) -> bool:
+def _words(name: str) -> list[str]:
     """The words of `pumpRun_hours2` are pump, run and hours."""
-    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
-    return any(re.fullmatch(pattern, word) for word in words[-1 if last else 0 :])
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def has_word(name: str, pattern: str, *, last: bool = False) -> bool:
+    return any(re.fullmatch(pattern, word) for word in _words(name)[-1 if last else 0 :])
+
+
+def own_words(name: str, other: str) -> tuple[str, ...]:
+    """Beside `LT101 Value`, those of `LT101 Time` are just time."""
+    return tuple(word for word in _words(name) if word not in _words(other))
 
 
 def is_named(name: str, pattern: str) -> bool:
     return re.fullmatch(pattern, column_key(name)) is not None
+
+
+def unique_name(name: str, taken: Collection[str]) -> str:
+    base = re.sub(r" \d+$", "", name)
+    return name if name not in taken else next(each for n in count(2) if (each := f"{base} {n}") not in taken)
 
 
 def natural_order(name: str) -> tuple[list[str], str]:

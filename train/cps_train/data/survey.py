@@ -51,7 +51,7 @@ def survey(
     """Of one kind's history. `others` are the sources of other kinds, which the `test` files may hold too."""
     config, findings = history.config, history.findings
     labels, classes = read_labels(history)
-    columns = plan_columns(history)
+    columns = plan_columns(history.table, config, history.times, history.sources()[0])
     fields = _fields(history, columns)
     objection = label_objection(history, [each.name for each in fields])
     rows = encode_rows(history, fields, labels, classes)

@@ -29,6 +29,8 @@ MOMENT = (
     r"(?:[:.]?(?P<second>\d\d)(?:[.,:](?P<part>\d+))?)?)? ?(?P<half>[ap]m)? ?(?P<utc>z|utc|gmt)?"
     r"(?:(?P<zone>[-+]\d\d?):?(?P<zone_minute>\d\d)?)?(?: ?[\[(]?(?P<name>[a-z][a-z_/]+)[\])]?)?)?"
 )
+CTIME = r"\w{3} (\w{3}) +(\d\d?) ([\d:]{8}(?: \w+)?) (\d{4})"
+"""Sat Mar 14 08:00:00 CET 2026, as Java and `date` write it."""
 MIDNIGHT = r"[ T]00:00(:00(\.0+)?)?"
 COMPACT = r"(19|20)\d\d[01]\d[0-3]\d(\d{6})?"
 """20260105 or 20260105093000, which would also pass for numbers."""
@@ -94,7 +96,12 @@ def _from_numbers(numbers: Floats) -> tuple[Floats, float]:
 
 
 def _from_text(cells: Cells, config: Config) -> Written:
-    found = compute.extract_regex(pa.array(cells.str.lower()), f"^(?:{MOMENT})$")
+    with suppress(pa.ArrowInvalid):  # Arrow reads plain ISO 8601 many times faster.
+        utc = cells.iloc[0].endswith("Z") and bool(cells.str.endswith("Z").all())
+        micros = np.array(pa.array(cells).cast(pa.timestamp("us", "UTC" if utc else None)).cast(pa.int64()))
+        return Written(micros / 1e6, np.full(len(cells), 0 if utc else np.nan), set())
+    text = cells.str.lower().str.replace(f"^{CTIME}$", r"\2 \1 \4 \3", regex=True)
+    found = compute.extract_regex(pa.array(text), f"^(?:{MOMENT})$")
     parts = pa.Table.from_struct_array(found).to_pandas().fillna("")
     parts["part"] = parts["part"].str.ljust(6, "0").str.slice(0, 6)
     hour, minute, second, microsecond, zone_hour, zone_minute = (

@@ -135,12 +135,13 @@ def instants(
     """Epoch seconds. A time that comes twice is its first unless `later`."""
     whole = pd.DatetimeIndex(wall.astype("datetime64[s]"))
     found = whole.tz_localize(zone, ambiguous=np.full(len(wall), not later), nonexistent=skipped)
-    return wall - np.array((whole - found.tz_convert(None)).total_seconds())
+    offsets: Floats = np.array((whole - found.tz_convert(None)).total_seconds())
+    return wall - offsets
 
 
 def _occurrences(wall: Floats, zone: str) -> Floats:
     first, last = instants(wall, zone), instants(wall, zone, later=True)
-    return np.isfinite(first).astype(float) + (abs(last - first) > 0)
+    return np.select([np.isnan(first), first == last], [0.0, 1.0], 2.0)
 
 
 def from_wall_clock(wall: Floats, zone: str) -> Floats:

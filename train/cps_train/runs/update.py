@@ -7,9 +7,8 @@ from pathlib import Path
 from cps_edge.errors import UserError
 from cps_train.data.config import Config
 from cps_train.data.history import History
-from cps_train.data.kinds import unique_name
 from cps_train.data.load import sort_by_kind, survey_kinds
-from cps_train.data.names import listing
+from cps_train.data.names import listing, unique_name
 from cps_train.evaluation.assess import Evaluation, evaluate
 from cps_train.runs.fit import HOLDOUT, Progress, Settings
 from cps_train.runs.folder import Stored
