@@ -1,256 +1,302 @@
-"""One connection to a broker, driven by the caller's thread. Every wait on it has a deadline.
+"""One connection through paho's client, driven by the caller's thread. Every wait on it has a deadline.
 
-Deadlines are counted in pings. A ping's answer queues behind the same backlog as any other, and none is sent
-while the process stands still, so neither a slow network nor a pause of our own is taken for a stall.
+Deadlines are counted in ticks, of which there are ten in each `keepalive`. None passes while the process
+stands still or is behind with reading, so a pause of our own is not taken for a stall.
 """
 
 import logging
 import select
 import socket
 import ssl
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Any, NamedTuple, cast
 
-from msgspec.structs import replace
 from paho.mqtt import MQTTException
+from paho.mqtt.client import ConnectFlags, MQTTMessage, WebsocketConnectionError
+from paho.mqtt.enums import MQTTErrorCode
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from cps_edge.mqtt import failures, packets
-from cps_edge.mqtt.credentials import read_password
-from cps_edge.mqtt.failures import ConnectionFailed
+from cps_edge.input.clock import DAY
+from cps_edge.input.record import Message
+from cps_edge.mqtt import failures
+from cps_edge.mqtt.credentials import read_password, tls_context
 from cps_edge.mqtt.outbox import Outbox, Output
-from cps_edge.mqtt.packet_ids import IDS
-from cps_edge.mqtt.packets import Delivery, Login, Subscription
+from cps_edge.mqtt.paho_client import PahoClient
 from cps_edge.mqtt.settings import BrokerSettings
-from cps_edge.mqtt.transport import CONNECT_SECONDS, open_transport
 
 log = logging.getLogger(__name__)
 
-PATIENCE = 3
-"""In pings, of which there are ten in each `keepalive`."""
-_SHORTEST_PING_SECONDS = 0.5
-_TRIAL_SECONDS = 2
-"""Some brokers that lack MQTT 5 neither refuse it nor hang up."""
+PATIENCE = 4
+"""The whole ticks that an answer may take."""
+LOGIN_SECONDS = 15
+SESSION_SECONDS = 7 * DAY
+_RECEIVE_MAXIMUM = 30_000
+"""What the broker may send ahead. mosquitto keeps that much of a burst, and only 1,000 messages beyond it."""
 _WINDOW, _WINDOW_UNDER_MQTT_3 = 256, 100
-_FAILURE = 0x80
-_REFUSALS_UNDER_MQTT_3 = {1: 0x84, 2: 0x85, 3: 0x88, 4: 0x86, 5: 0x87}
-_BROKEN = (OSError, IndexError, ValueError, MQTTException)
-"""All but the first come of bytes that are not MQTT."""
+_FILTERS_AT_ONCE = 8
+"""AWS IoT takes no more in one packet."""
 
 
-def connect(
-    settings: BrokerSettings, login: Login, outbox: Outbox, deliver: Callable[[Delivery], None]
-) -> "Connection":
-    """Log in with MQTT 5 and the whole last will, or with as much of that as the broker takes."""
-    protocol = "5" if settings.protocol == "auto" else settings.protocol
-    while True:
-        try:
-            return Connection(settings, protocol, login, outbox, deliver)
-        except failures.NotUnderstood:
-            if (settings.protocol, protocol) != ("auto", "5"):
-                raise
-            protocol = "3.1.1"
-        except failures.WillRefused as refusal:
-            will = login.will and replace(login.will, **refusal.change)
-            if will == login.will:
-                raise
-            login = login._replace(will=will)
+class Login(NamedTuple):
+    client_id: str
+    max_payload: int
+    keep_session: bool = False
+    will: Output | None = None
+
+
+class Subscription(NamedTuple):
+    filter: str
+    qos: int = 1
+    echo: bool = False
+    """Also deliver what this client publishes. MQTT 3.1.1 always does."""
+    required: bool = True
 
 
 class Connection:
+    """Only opening it blocks. `accepted` turns true with the broker's answer to the login."""
+
     def __init__(
         self,
         settings: BrokerSettings,
         protocol: str,
         login: Login,
         outbox: Outbox,
-        deliver: Callable[[Delivery], None],
+        deliver: Callable[[Message, int, bool], None],
     ) -> None:
+        """`deliver` gets each message, its packet id and its duplicate flag. It must not send anything."""
         self.protocol, self._v5 = protocol, protocol == "5"
-        self.session_present = self.subscribed = self._accepted = False
+        self.accepted = self.session_present = False
         self.retains = self.confirms = True
         """Whether the broker takes retained messages, and QoS 1."""
-        self.pings = self.pings_answered = 0
-        self.longest_silence = PATIENCE + 1
-        """The pings that may go by with no answer to anything."""
-        self._silence = self._packet_id = self._subscribed_at = 0
-        self._drained = self._received = False
-        """Since the last ping: whether we have read all there was, and whether there was anything."""
-        self._keepalive, self._next_ping = settings.keepalive, 0.0
-        self._address, self._client_id, self._outbox = settings.address, login.client_id, outbox
-        self._subscribing: Sequence[Subscription] = ()
-        self._reader = packets.Reader(self._v5, login.max_payload, deliver)
-        password = read_password(settings)
-        self._packets = [packets.connect(self._v5, login, settings.keepalive, settings.username, password)]
-        self._transport = open_transport(settings)
-        on_trial = (settings.protocol, protocol) == ("auto", "5")
-        deadline = time.monotonic() + (_TRIAL_SECONDS if on_trial else CONNECT_SECONDS)
-        try:
-            while not self._accepted:
-                self.flush()
-                if self.wait(0.1):
-                    self.read()
-                if not self._accepted and time.monotonic() > deadline:
-                    raise failures.unanswered(self._address)
-        except ConnectionFailed:
-            self.abandon()
-            raise
+        self.session_seconds = SESSION_SECONDS
+        self.ticks, self.patience = 0, PATIENCE
+        self.subscribing: dict[int, Sequence[Subscription]] = {}
+        """What the broker has yet to answer, by packet id."""
+        self._address, self._client_id = settings.address, login.client_id
+        self._outbox, self._deliver = outbox, deliver
+        self._subscribed_at = self._heard_at = self._answered_at = self._packets_in = self._packets_out = 0
+        self._caught_up = self._owes_tcp_ack = False
+        self._last_words = ""
+        self._tick_seconds, self._next_tick = settings.keepalive / 10, 0.0
+        self._paho = self._open(settings, login)
+        self._login_deadline = time.monotonic() + LOGIN_SECONDS
+        self._stream = cast(ssl.SSLSocket, self._paho.socket())
+        # paho hides the socket behind TLS and WebSockets, and closes it too early after a goodbye.
+        self._tcp = socket.fromfd(self._stream.fileno(), socket.AF_INET, socket.SOCK_STREAM)
+        self._tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._tls = self._address.tls
 
     @property
     def congested(self) -> bool:
         """The broker has not taken all that was written."""
-        return bool(self._transport.unsent)
+        return self._paho.want_write()
 
     def subscribe(self, subscriptions: Sequence[Subscription]) -> None:
-        """`subscribed` turns true with the broker's answer."""
-        self._subscribed_at = self._subscribed_at if self._subscribing else self.pings
-        self.subscribed, self._subscribing = False, subscriptions
-        self._packets.append(packets.subscribe(self._v5, self._next_id(), subscriptions))
+        self._subscribed_at = self._subscribed_at if self.subscribing else self.ticks
+        for at in range(0, len(subscriptions), _FILTERS_AT_ONCE):
+            part = tuple(subscriptions[at : at + _FILTERS_AT_ONCE])
+            wishes: list[Any] = [
+                (each.filter, SubscribeOptions(each.qos, noLocal=not each.echo) if self._v5 else each.qos)
+                for each in part
+            ]
+            self.subscribing[self._paho.subscribe(wishes)[1] or 0] = part
 
-    def unsubscribe(self, filters: Sequence[str]) -> None:
-        self._packets.append(packets.unsubscribe(self._v5, self._next_id(), filters))
+    def unsubscribe(self, topic_filter: str) -> None:
+        self._paho.unsubscribe(topic_filter)
 
     def publish(self, output: Output) -> int:
         """Return the packet id under which the broker will confirm it, or 0 if it will not."""
-        packet_id = self._next_id() if output.qos and self.confirms else 0
-        output.sent_at = self.pings
-        retain = output.retain and self.retains
-        self._packets.append(packets.publish(self._v5, packet_id, output.topic, output.payload, retain))
-        return packet_id
+        qos, output.sent_at = output.qos if self.confirms else 0, self.ticks
+        self._packets_out += 1
+        return self._paho.publish(output.topic, output.payload, qos, output.retain and self.retains).mid * qos
 
-    def send(self, to_acknowledge: Sequence[int] = ()) -> None:
-        """Write what has built up. When it is time, ping, and raise `Stalled` if an answer is overdue."""
-        if to_acknowledge:
-            self._packets.append(packets.acknowledge(to_acknowledge))
-        if (now := time.monotonic()) >= self._next_ping:
-            self._next_ping = now + max(self._keepalive / 10, _SHORTEST_PING_SECONDS)
-            self._check_deadlines()
-            if self._subscribing and self.pings > self._subscribed_at:
-                # mosquitto drops the answer behind a large backlog, and would on any new connection too.
-                self.subscribe(self._subscribing)
-            self._packets.append(packets.PING)
-            self.pings += 1
-        self.flush()
+    def acknowledge(self, packet_ids: Sequence[int]) -> None:
+        self._packets_out += len(packet_ids)
+        for each in packet_ids:
+            self._paho.ack(each, 1)
 
-    def flush(self) -> None:
-        data, self._packets = b"".join(self._packets), []
-        try:
-            self._transport.write(data)
-        except OSError as error:
-            raise self._broken(error) from None
+    def write(self) -> None:
+        """Send as much as the socket takes of what has built up."""
+        if self._paho.want_write():
+            # paho writes each packet by itself. The cork lets them leave together.
+            if corked := self._packets_out > 1:
+                self._set_on_linux("TCP_CORK", 1)
+            # With this callback, paho would build two costly objects for each QoS 0 message that it writes.
+            self._paho.on_publish = None
+            self._check(self._paho.loop_write())
+            self._paho.on_publish = self._on_confirmed
+            if corked:
+                self._set_on_linux("TCP_CORK", 0)
+        elif self._owes_tcp_ack:
+            # A default mosquitto holds its next small packet until the last is acknowledged, which the
+            # kernel puts off for 40 ms if it has nothing to send.
+            self._set_on_linux("TCP_QUICKACK", 1)
+        self._packets_out, self._owes_tcp_ack = 0, False
 
-    def wait(self, timeout: float, wakers: Sequence[socket.socket] = ()) -> bool:
+    def wait(self, timeout: float, wakers: Sequence[socket.socket] = (), reading: bool = True) -> bool:
         """Wait for something to read or room to write. Return whether there is something to read."""
-        ours = self._transport.socket
-        readable = (
-            ours in select.select((ours, *wakers), (ours,) if self._transport.unsent else (), (), timeout)[0]
-        )
-        self._drained |= not readable
-        return readable
+        if reading and self._tls and self._stream.pending():
+            return True
+        ours = [self._tcp]
+        readable = select.select([*ours * reading, *wakers], ours * self.congested, (), timeout)[0]
+        self._caught_up |= timeout > 0 and self._tcp not in readable
+        return self._tcp in readable
 
     def read(self) -> bool:
-        """Take in up to 64 kB. Return whether there may be more."""
+        """Take in a packet, or a few. Return whether to read on, which is never right after the login."""
+        before, self._heard_at, self._owes_tcp_ack = self._packets_in, self.ticks, True
         try:
-            chunk = self._transport.read()
-            for kind, body in self._reader.feed(chunk):
-                self._answered(kind, body)
-        except _BROKEN as error:
-            raise self._broken(error) from None
-        self._received |= bool(chunk)
-        self._drained |= self._transport.drained
-        return not self._transport.drained
+            code = self._paho.loop_read()
+        except (LookupError, ValueError, MQTTException):
+            code = MQTTErrorCode.MQTT_ERR_PROTOCOL
+        if code:
+            self._check(code)
+        if self._packets_in == before:
+            self._caught_up = True
+        return self._packets_in != before
 
-    def keep_clear_of(self, their_packet_id: int) -> None:
-        """amqtt skips the packet ids that we are using, which would look like a gap in its own."""
-        if (self._packet_id - their_packet_id + IDS // 4) % IDS < IDS // 2:
-            self._packet_id += IDS // 2
+    def tick(self) -> bool:
+        """Return whether it was time to. Raises `Stalled` if an answer is overdue."""
+        if (now := time.monotonic()) < self._next_tick:
+            return False
+        if not self.accepted:
+            if now > self._login_deadline and not self.wait(0):
+                raise failures.unanswered(self._address)
+            return False
+        self._next_tick = now + self._tick_seconds
+        if self._paho.loop_misc():
+            raise failures.silent(self._address)
+        if self._caught_up:
+            self.ticks, self._caught_up = self.ticks + 1, False
+            self._check_deadlines()
+        return True
 
-    def overdue(self, asked_at: int) -> bool:
-        """Whether the broker has gone on to answer enough later pings that we can give up on it."""
-        return self.pings_answered >= asked_at + PATIENCE
-
-    def close(self, to_acknowledge: Sequence[int] = ()) -> None:
+    def close(self) -> None:
         """Say goodbye, so that the broker discards the last will."""
-        self._packets += [packets.acknowledge(to_acknowledge), packets.GOODBYE]
-        with suppress(ConnectionFailed, OSError):
-            self.flush()
-            # Closing with input unread would reset the connection, and the goodbye could be lost.
-            ours, deadline = self._transport.socket, time.monotonic() + 1
-            ours.settimeout(1)
-            while ours.recv(65_536) and time.monotonic() < deadline:
+        self._paho.disconnect()
+        self._paho.loop_write()
+        # Closing with input unread would reset the connection, and the goodbye could be lost.
+        deadline = time.monotonic() + 1
+        with suppress(OSError):
+            self._tcp.settimeout(1)
+            while self._tcp.recv(65_536) and time.monotonic() < deadline:
                 pass
         self.abandon()
 
     def abandon(self) -> None:
-        self._transport.socket.close()
+        self._stream.close()
+        self._tcp.close()
 
-    def _next_id(self) -> int:
-        self._packet_id = self._packet_id % IDS + 1
-        return self._packet_id
+    def _open(self, settings: BrokerSettings, login: Login) -> PahoClient:
+        address, clean = self._address, not login.keep_session
+        client = PahoClient(address, self._v5, login.client_id, clean, login.max_payload)
+        client.max_inflight_messages = 0  # The outbox keeps the window.
+        client.on_socket_register_write = lambda *_: None  # Or paho would write at each call.
+        client.on_connect, client.on_disconnect = self._on_login, self._on_disconnect
+        client.on_subscribe, client.on_message = self._on_subscribed, self._on_message
+        client.on_log = self._on_log
+        client.ws_set_options(address.path, {"Host": address.authority})
+        client.username_pw_set(settings.username or None, read_password(settings))
+        if address.tls:
+            client.tls_set_context(tls_context(settings))
+        if will := login.will:
+            client.will_set(will.topic, will.payload, will.qos, will.retain)
+        # No Maximum Packet Size: mosquitto stops delivering once it has withheld a window of messages.
+        wishes = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+        wishes.ReceiveMaximum = _RECEIVE_MAXIMUM
+        wishes.SessionExpiryInterval = SESSION_SECONDS * login.keep_session
+        options: dict[str, Any] = {"clean_start": clean, "properties": wishes} if self._v5 else {}
+        try:
+            client.connect(address.host, address.port, settings.keepalive, **options)
+        except ssl.SSLError as error:
+            raise failures.tls_failed(address, error) from None
+        except (WebsocketConnectionError, UnicodeError, IndexError):
+            raise failures.no_websocket(address) from None
+        except OSError as error:
+            raise failures.unreachable(address, error) from None
+        return client
+
+    def _set_on_linux(self, option: str, value: int) -> None:
+        if sys.platform == "linux":
+            self._tcp.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+
+    def _check(self, code: MQTTErrorCode) -> None:
+        if code and self.accepted:
+            raise failures.closed(self._address, self._client_id)
+        if code:
+            garbled = code == MQTTErrorCode.MQTT_ERR_PROTOCOL
+            raise failures.login_broken(self._address, self.protocol, garbled, self._last_words)
 
     def _check_deadlines(self) -> None:
-        # While we are behind with reading, the answer may be in our own socket.
-        self._silence += self._drained
-        if self._silence > self.longest_silence:
-            raise failures.silent(self._address, self._received)
-        self._drained = self._received = False
-        if self._subscribing and self.overdue(self._subscribed_at):
-            raise failures.stalled(self._address, "left the subscription unanswered")
-        if (oldest := self._outbox.oldest_in_flight) and self.overdue(oldest.sent_at):
-            raise failures.stalled(self._address, f"left a publish to {oldest.topic} unconfirmed")
+        patience = self.patience
+        if self.subscribing:
+            asked_at, what = self._subscribed_at, "left the subscription unanswered"
+            if self.ticks > asked_at + 1:
+                # mosquitto drops the answer behind a large backlog, and would on any new connection too.
+                for part in set(self.subscribing.values()):
+                    self.subscribe(part)
+        elif oldest := self._outbox.oldest_in_flight:
+            asked_at, what = oldest.sent_at, f"left a publish to {oldest.topic} unconfirmed"
+            # Confirmations come in order, so one that was skipped is hardly worth waiting for.
+            patience = 1 if self._outbox.skipped else patience
+        else:
+            return
+        if self.ticks > asked_at + patience:
+            if self._heard_at <= asked_at and not self.subscribing:
+                raise failures.silent(self._address)
+            lagging = self._answered_at <= asked_at and self._heard_at >= self.ticks - 1
+            raise failures.stalled(self._address, what, failures.Lagging if lagging else failures.Stalled)
 
-    def _answered(self, kind: int, body: bytes) -> None:
-        self._silence = 0
-        if kind == packets.PUBACK:
-            refusal = _reason(kind, body[2]) if len(body) > 2 and body[2] >= _FAILURE else None
-            output = self._outbox.answered(body[0] << 8 | body[1], refusal)
-            if output and output.sent_at > self.pings_answered:  # The answers to those were dropped.
-                self.pings_answered = output.sent_at
-        elif kind == packets.PINGRESP:
-            self.pings_answered = min(self.pings_answered + 1, self.pings)
-        elif kind == packets.CONNACK and not self._accepted:
-            self._on_login(body)
-        elif kind == packets.SUBACK:
-            self._on_subscribed(body[sum(packets.read_length(body, 2)) if self._v5 else 2 :])
-        elif kind == packets.DISCONNECT:
-            raise failures.disconnected(self._address, self._client_id, _reason(kind, body[0] if body else 0))
+    # paho's callbacks. Their first two arguments are its client and its user data.
 
-    def _on_login(self, body: bytes) -> None:
-        if code := body[1]:
-            reason = _reason(packets.CONNACK, _REFUSALS_UNDER_MQTT_3.get(code, code))
-            raise failures.login_refused(self._address, self.protocol, reason)
-        limits = Properties(PacketTypes.CONNACK)  # type: ignore[no-untyped-call]
-        limits.unpack(body[2:] or b"\0")  # type: ignore[no-untyped-call]
-        self._accepted, self.session_present = True, bool(body[0] & 1)
+    def _on_log(self, _c: object, _u: object, _level: int, text: str) -> None:
+        """Under TLS 1.3 a certificate is refused after the handshake, and paho tells only its log."""
+        self._last_words += text
+
+    def _on_login(
+        self, _c: object, _u: object, flags: ConnectFlags, code: ReasonCode, limits: object
+    ) -> None:
+        if code.is_failure:
+            raise failures.login_refused(self._address, self.protocol, str(code))
+        self._paho.on_log = None
+        self.accepted, self.session_present = True, flags.session_present
         self.retains = bool(getattr(limits, "RetainAvailable", 1))
         self.confirms = bool(getattr(limits, "MaximumQoS", 1))
-        self._keepalive = min(self._keepalive, getattr(limits, "ServerKeepAlive", 0) or self._keepalive)
+        self.session_seconds = getattr(limits, "SessionExpiryInterval", SESSION_SECONDS)
+        self._tick_seconds = min(self._tick_seconds, self._paho.keepalive / 10 or self._tick_seconds)
         window = getattr(limits, "ReceiveMaximum", _WINDOW if self._v5 else _WINDOW_UNDER_MQTT_3)
         self._outbox.connected(min(window, _WINDOW), getattr(limits, "MaximumPacketSize", None))
 
-    def _on_subscribed(self, codes: bytes) -> None:
-        for subscription, code in zip(self._subscribing, codes, strict=False):
-            if code >= _FAILURE:
-                reason = _reason(packets.SUBACK, code)
-                refusal = failures.subscription_refused(self._address, subscription.filter, reason)
+    def _on_subscribed(self, _c: object, _u: object, mid: int, codes: list[ReasonCode], _p: object) -> None:
+        self._packets_in, self._answered_at = self._packets_in + 1, self.ticks
+        answered = self.subscribing.get(mid, ())
+        self.subscribing = {key: part for key, part in self.subscribing.items() if part != answered}
+        for subscription, code in zip(answered, codes, strict=False):
+            if code.is_failure:
+                refusal = failures.filter_refused(self._address, subscription.filter, str(code))
                 if subscription.required:
                     raise refusal
-                log.warning("%s.", refusal)
-        self.subscribed, self._subscribing = True, ()
+                log.log(logging.DEBUG if subscription.filter[0] == "$" else logging.WARNING, "%s.", refusal)
 
-    def _broken(self, error: Exception) -> ConnectionFailed:
-        if self._accepted:
-            return failures.closed(self._address, self._client_id)
-        if isinstance(error, ssl.SSLError):
-            return failures.tls_failed(self._address, error)
-        return failures.not_understood(self._address, self.protocol)
+    def _on_confirmed(self, _c: object, _u: object, mid: int, code: ReasonCode, _p: object) -> None:
+        self._packets_in, self._answered_at = self._packets_in + 1, self.ticks
+        self._outbox.answered(mid, str(code) if code.is_failure else None)
 
+    def _on_message(self, _c: object, _u: object, sent: MQTTMessage) -> None:
+        self._packets_in += 1
+        try:
+            topic = sent.topic
+        except UnicodeDecodeError as error:
+            topic = error.object.decode(errors="replace")
+        message = Message(topic, bytes(sent.payload), time.time(), sent.retain, sent.qos, sent.timestamp)
+        self._deliver(message, sent.mid, sent.dup)
 
-def _reason(kind: int, code: int) -> str:
-    try:
-        return str(ReasonCode(kind >> 4, identifier=code))
-    except (KeyError, ValueError):
-        return f"reason code {code}"
+    def _on_disconnect(self, _c: object, _u: object, flags: Any, code: ReasonCode, _p: object) -> None:
+        if flags.is_disconnect_packet_from_server:
+            raise failures.disconnected(self._address, self._client_id, str(code))

@@ -1,5 +1,6 @@
 """Why there is no connection, in words that name the cause."""
 
+import re
 import socket
 import ssl
 
@@ -19,6 +20,14 @@ class Refused(ConnectionFailed):
     """The broker, TLS or our own settings said no. Somebody has to change something."""
 
 
+class Unclear(NotUnderstood):
+    """The other end gave no answer to our CONNECT, or one that is not MQTT."""
+
+
+class FilterRefused(Refused):
+    """The broker refused a subscription. EMQX does so by default for `#`."""
+
+
 class WillRefused(Refused):
     """The broker lacks something that the last will asks for."""
 
@@ -35,6 +44,10 @@ class Lagging(Stalled):
     """No answer comes to anything, though messages still do."""
 
 
+class Silent(Stalled):
+    """Nothing comes at all."""
+
+
 def unreachable(address: Address, error: OSError) -> ConnectionFailed:
     if isinstance(error, socket.gaierror):
         return ConnectionFailed(f"cannot reach the broker {address}: no host of that name is known")
@@ -49,20 +62,23 @@ def unreachable(address: Address, error: OSError) -> ConnectionFailed:
 
 
 def unanswered(address: Address) -> ConnectionFailed:
-    return NotUnderstood(f"cannot reach the broker {address}: it takes the connection but does not answer")
+    return Unclear(f"cannot reach the broker {address}: it takes the connection but does not answer")
 
 
-def not_understood(address: Address, protocol: str) -> ConnectionFailed:
+def login_broken(address: Address, protocol: str, garbled: bool, paho_log: str) -> ConnectionFailed:
+    if alert := re.search(r"\w+ alert [a-z ]+\w", paho_log):
+        return _tls_refused(address, alert[0])
     advice = "demands a client certificate" if address.tls else "speaks TLS (mqtts://)"
     advice += " or serves WebSockets (ws://, wss://)"
     if protocol != "5":
         advice += ", and use MQTT 5 if the broker forbids QoS 1 or retained messages"
-    return NotUnderstood(f"{address} hung up on an MQTT {protocol} login; check whether this port {advice}")
+    kind, deed = (Unclear, "gave a malformed answer to") if garbled else (NotUnderstood, "hung up on")
+    return kind(f"{address} {deed} an MQTT {protocol} login; check whether this port {advice}")
 
 
-def no_websocket(address: Address, answer: str) -> ConnectionFailed:
+def no_websocket(address: Address) -> ConnectionFailed:
     return ConnectionFailed(
-        f"{address} did not open a WebSocket ({answer}); check the port, the path and whether it needs wss://"
+        f"{address} did not open a WebSocket; check the port, the path and whether it needs wss://"
     )
 
 
@@ -74,10 +90,14 @@ def tls_failed(address: Address, error: ssl.SSLError) -> ConnectionFailed:
         )
     reason = (error.reason or "closed").lower().replace("_", " ")
     if "alert" in reason:
-        return Refused(f"{address} refused TLS ({reason}); check --cert-file and --key-file")
+        return _tls_refused(address, reason)
     return ConnectionFailed(
         f"TLS with {address} failed ({reason}); check that this port speaks TLS, and the client certificate"
     )
+
+
+def _tls_refused(address: Address, reason: str) -> Refused:
+    return Refused(f"{address} refused TLS ({reason}); check --cert-file and --key-file")
 
 
 def login_refused(address: Address, protocol: str, reason: str) -> ConnectionFailed:
@@ -95,8 +115,9 @@ def login_refused(address: Address, protocol: str, reason: str) -> ConnectionFai
     return Refused(f"{refusal}; its log may say more")
 
 
-def subscription_refused(address: Address, topic_filter: str, reason: str) -> Refused:
-    return Refused(f"{address} refused the subscription to {topic_filter} ({reason}); allow it in its ACL")
+def filter_refused(address: Address, topic_filter: str, reason: str) -> FilterRefused:
+    advice = "name the plant's topics with --topic, or " * (topic_filter[0] in "#+") + "allow it in its ACL"
+    return FilterRefused(f"{address} refused the subscription to {topic_filter} ({reason}); {advice}")
 
 
 def publish_refused(address: Address, topic: str, reason: str) -> Refused:
@@ -117,9 +138,9 @@ def disconnected(address: Address, client_id: str, reason: str) -> ConnectionFai
     return ConnectionFailed(f"lost the connection to {address}: {reason}")
 
 
-def stalled(address: Address, what: str) -> Stalled:
-    return Stalled(f"gave up the connection to {address}: the broker {what}")
+def stalled(address: Address, what: str, kind: type[Stalled] = Stalled) -> Stalled:
+    return kind(f"gave up the connection to {address}: the broker {what}")
 
 
-def silent(address: Address, still_delivering: bool) -> Stalled:
-    return (Lagging if still_delivering else Stalled)(*stalled(address, "stopped answering").args)
+def silent(address: Address) -> Stalled:
+    return stalled(address, "stopped answering", Silent)

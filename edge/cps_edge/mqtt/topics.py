@@ -20,6 +20,8 @@ _FILTER = re.compile(r"(([^/+#]*|\+)/)*([^/+#]*|\+|#)")
 _OUTPUT = "(verdicts/.*|births/.*|alerts|errors|evidence|status|incidents|probe)"
 _LONGEST_SOURCE = 512
 _MOST_LEVELS = 32
+_PORTABLE_LEVELS, _PORTABLE_BYTES = 8, 256
+"""What AWS IoT takes, the strictest broker known."""
 
 
 def check_filter(topic_filter: str) -> None:
@@ -65,6 +67,10 @@ def _cover_if_overlapping(first: str, second: str) -> str | None:
     return "/".join(levels)
 
 
+def overlap(first: str, second: str) -> bool:
+    return _cover_if_overlapping(first, second) is not None
+
+
 def dot_restorer(filters: Sequence[str]) -> Callable[[str], str]:
     """RabbitMQ delivers `spBv1.0/a` as `spBv1/0/a`. Dots that come before any wildcard can be put back."""
     heads = [re.split("[+#]", each)[0] for each in filters]
@@ -91,8 +97,9 @@ class Inputs:
         ours = [f"(({PREFIX}|{re.escape(prefix)})/[^/]+|{undotted})/{_OUTPUT}$"]
         if prefix != BENCH_PREFIX:
             ours.append(f"{BENCH_PREFIX}/")
-        wanted = topic_pattern(filters).pattern
-        self.match = re.compile(f"(?!{'|'.join(ours)})(?:{wanted})", re.DOTALL).fullmatch
+        # A wildcard in the first level does not match a topic that begins with `$`.
+        wanted = "|".join(r"(?!\$)" * (each[0] in "+#") + topic_pattern([each]).pattern for each in filters)
+        self.match = re.compile(f"(?!{'|'.join(ours)})(?:{wanted or '(?!)'})", re.DOTALL).fullmatch
 
 
 class Outputs:
@@ -122,5 +129,17 @@ def _as_levels(source: str) -> str:
     )
     levels = ["%2E" * len(level) if level in (".", "..") else level for level in escaped.split("/")]
     if len(escaped) > _LONGEST_SOURCE or len(levels) > _MOST_LEVELS:
-        return f"%{hashlib.sha256(escaped.encode()).hexdigest()[:16]}"
+        return _digest(escaped)
     return "/".join(levels)
+
+
+def portable(topic: str) -> str:
+    """An output's topic as any broker takes it: if need be, with a digest for the source."""
+    if topic.count("/") < _PORTABLE_LEVELS and len(topic.encode()) <= _PORTABLE_BYTES:
+        return topic
+    *head, source = topic.split("/", 3)
+    return "/".join([*head, _digest(source)])
+
+
+def _digest(source: str) -> str:
+    return f"%{hashlib.sha256(source.encode()).hexdigest()[:16]}"

@@ -1,4 +1,4 @@
-"""The loop: score whatever has arrived, with no timer, and in between do what falls due."""
+"""The loop: score whatever has arrived, and in between do what falls due."""
 
 import logging
 import time
@@ -12,11 +12,11 @@ from cps_edge.config import Config
 from cps_edge.errors import UserError
 from cps_edge.input.record import Message
 from cps_edge.model.session import Model
+from cps_edge.mqtt.connection import SESSION_SECONDS, Login, Subscription
 from cps_edge.mqtt.failures import ConnectionFailed, Refused, Stalled, publish_refused
 from cps_edge.mqtt.outbox import Output
-from cps_edge.mqtt.packets import Login, Subscription
 from cps_edge.mqtt.session import Session
-from cps_edge.mqtt.topics import Inputs, Outputs, client_id
+from cps_edge.mqtt.topics import Inputs, Outputs, client_id, overlap
 from cps_edge.service.batcher import Batcher
 from cps_edge.service.monitor import Monitor
 from cps_edge.service.state import LastRun, StateFolder
@@ -32,17 +32,17 @@ _RELOADABLE = ("model", "mute", "alerts", "verdicts")
 _LOSSES = {
     "dropped_by_broker": (
         "messages-dropped",
-        "The broker dropped {} messages from the gateway's full queue. Raise its max_queued_messages.",
+        "The broker's queue for the gateway was full, so it dropped messages. Raise its max_queued_messages.",
     ),
     "probes_lost": (
         "messages-dropped",
         "The broker dropped QoS 0 messages on their way to the gateway, which was too slow or had stopped. "
         "Publish at QoS 1, or raise the broker's limit (mosquitto's max_queued_messages).",
     ),
-    "dropped_by_gateway": ("messages-dropped", "The gateway fell behind and dropped {} QoS 0 messages."),
+    "dropped_by_gateway": ("messages-dropped", "The gateway fell behind and dropped {count} QoS 0 messages."),
     "sessions_lost": (
         "session-lost",
-        "The broker lost the gateway's session, and whatever was sent meanwhile. Turn on its persistence.",
+        "The broker lost the gateway's session, and whatever was sent meanwhile. {remedy}",
     ),
 }
 
@@ -87,8 +87,9 @@ class Gateway:
             Subscription(topics.status, qos=0, echo=True, required=False): self._on_status,
             Subscription(topics.incidents, qos=0, required=False): self._on_incidents,
         }
-        if config.input.format == "sparkplug":
-            readers[Subscription(f"{topics.births}/#", qos=0, required=False)] = self._on_birth
+        if config.input.format == "sparkplug" or any(overlap(each, "spBv1.0/#") for each in config.filters):
+            for births in (f"{topics.births}/#", "$sparkplug/certificates/#"):
+                readers[Subscription(births, qos=0, required=False)] = self._on_birth
         session = Session(
             config,
             Login(client_id(config.id), config.input.limits.payload_bytes, True, self._status.will()),
@@ -113,7 +114,7 @@ class Gateway:
         if now >= self._next_status:
             self._publish_status("online")
         due = min(self._next_tick, self._next_status, rows_due)
-        session.exchange(due - now if due > now else 0, (self._supervisor.waker,))
+        session.exchange(max(due - now, 0), (self._supervisor.waker,), self._batcher.gather_until - now)
 
     def _greet(self) -> None:
         session, config = self._session, self._config
@@ -166,8 +167,14 @@ class Gateway:
         for counter, (label, detail) in _LOSSES.items():
             if new := self._session.counters[counter] - self._losses_told[counter]:
                 self._losses_told[counter] += new
-                self._monitor.trouble(label, detail.format(new))
+                self._monitor.trouble(label, detail.format(count=new, remedy=self._session_remedy()))
                 self._next_status = 0
+
+    def _session_remedy(self) -> str:
+        connection = self._session.connection
+        if connection and connection.session_seconds < SESSION_SECONDS:
+            return f"It keeps a session for only {connection.session_seconds:,} s; raise its session expiry."
+        return "Turn on its persistence."
 
     def _publish_status(self, state: str) -> Output | None:
         self._next_status = time.monotonic() + self._config.status_seconds

@@ -11,6 +11,7 @@ from cps_edge import __version__
 from cps_edge.config import Config
 from cps_edge.errors import UserError
 from cps_edge.input.clock import format_time
+from cps_edge.mqtt.connection import SESSION_SECONDS
 from cps_edge.mqtt.outbox import Output
 from cps_edge.mqtt.session import Session
 from cps_edge.mqtt.topics import MAX_FILTERS, Outputs, check_filter
@@ -69,6 +70,8 @@ class Status:
             self._folder.problem,
             not connection.retains and "the broker retains nothing, so only present subscribers see status",
             not connection.confirms and "the broker allows only QoS 0, so messages can be lost unnoticed",
+            connection.session_seconds < SESSION_SECONDS
+            and f"the broker keeps messages for an absent gateway for only {connection.session_seconds:,} s",
         ]
         summary = {
             "state": state,

@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 
 TO_BROKER, TO_GATEWAY = "to broker", "to gateway"
-CONNECT, PUBLISH, PUBACK, SUBACK = 1, 3, 4, 9
+CONNECT, CONNACK, PUBLISH, PUBACK, SUBSCRIBE, SUBACK = 1, 2, 3, 4, 8, 9
 
 
 class Cut(Exception):

@@ -7,7 +7,6 @@ import pytest
 from cps_edge.input.record import Message
 from cps_edge.mqtt.inbox import MAX_BYTES, Inbox
 from cps_edge.mqtt.outbox import MAX_OUTPUTS, Outbox, Output
-from cps_edge.mqtt.packets import Delivery
 
 
 class Far:
@@ -32,14 +31,14 @@ class Far:
         return packet_id if output.qos else 0
 
 
-def delivery(packet_id, payload=b"1", duplicate=False, size=1):
-    return Delivery(Message("a", payload, 0.0), packet_id, duplicate, size)
+def deliver(inbox, packet_id, payload=b"1", duplicate=False):
+    inbox.put(Message("a", payload, 0.0), packet_id, duplicate)
 
 
 def test_inputs_are_acknowledged_in_order_and_only_after_their_outputs():
     far, inbox = Far("ab"), Inbox(Counter())
     for packet_id, output_number in ((11, 1), (12, 2), (13, 2)):
-        inbox.put(delivery(packet_id))
+        deliver(inbox, packet_id)
         inbox.pop()
         inbox.acknowledge_after(output_number)
     far.release()
@@ -69,7 +68,9 @@ def test_only_outputs_that_end_connections_are_given_up(seed):
             far.outbox.disconnected(by_output=True)
             connections += 1
         else:
-            taken += [far.outbox.answered(packet_id, None).topic for packet_id in published]
+            taken += published.values()
+            for packet_id in published:
+                far.outbox.answered(packet_id, None)
     assert taken == [topic for topic in topics if topic.islower()]
     assert sorted(far.refused) == sorted(topic for topic in topics if topic.isupper())
     assert connections <= 13
@@ -106,50 +107,60 @@ def test_the_outbox_fills_up_by_count_and_by_size(qos, size, most):
 
 def test_a_full_inbox_counts_what_it_drops_and_keeps_the_order_of_what_will_come_again():
     inbox = Inbox(counters := Counter())
-    for each in (delivery(1, size=MAX_BYTES), delivery(0), delivery(2)):
-        inbox.put(each)
+    for packet_id, size in ((1, MAX_BYTES), (0, 1), (2, 1)):
+        deliver(inbox, packet_id, bytes(size))
     inbox.pop()
-    inbox.put(delivery(3))
+    deliver(inbox, 3)
     assert (len(inbox), inbox.unacknowledged, inbox.deferring) == (0, 1, True)
     assert +counters == {"dropped_by_gateway": 1}
 
 
+def test_qos_0_outputs_do_not_wait_for_a_full_window():
+    far = Far("ab", window=1)
+    far.outbox.put(Output("c", b"", qos=0))
+    assert sorted(far.release().values()) == ["a", "c"]
+
+
+def test_a_throttled_output_goes_first_after_a_pause_and_is_given_up_only_if_others_pass(monkeypatch):
+    now = 1.0
+    monkeypatch.setattr("time.monotonic", lambda: now)
+    far = Far("Xa")
+    for _ in range(200):
+        published = far.release()
+        assert list(published.values()) == ["X", "a"]
+        for packet_id in reversed(published):
+            far.outbox.answered(packet_id, "Quota exceeded")
+        assert (far.release(), far.outbox.settled, far.refused) == ({}, 0, [])
+        now += 1
+    for packet_id, topic in far.release().items():
+        far.outbox.answered(packet_id, "Quota exceeded" if topic == "X" else None)
+    now += 1
+    assert (far.release(), far.outbox.settled, far.refused) == ({}, 2, ["X"])
+
+
 @pytest.mark.parametrize(
-    ("arrivals", "scored", "dropped"),
+    ("arrivals", "scored"),
     [
-        ("500a 501b 502c", "abc", 0),
-        ("65534a 65535b 1c", "abc", 0),
-        ("1a 2b 10c | 10c* 11d 20e", "abcde", 7 + 8),
-        ("65534a 3b | 3b*", "ab", 3),
-        ("1a 40000b | 40000b*", "ab", 39_998),
-        ("1a 4d | 2b* 3c* 4d*", "abcd", 0),
-        ("1a 6d | 2b* 6d* | 6d*", "abd", 3),
-        ("1a 2b 3c - 1a* 9000e | 2b* 3c* 4d*", "abcd", 0),
-        ("7a 8b - 1a* 2b* 3c", "abc", 0),
-        ("7a 8b - 7a 8b 30000c | 30000c 30001d | 9e", "abcde", 0),
-        ("7a 8b | 30000c", "abc", 0),
-        ("1a 2b 3c 1d 4e 2f 9g", "abcdefg", 0),
-        ("5000a 5001b | 20c 21d", "abcd", 0),
-        ("1a 2a - 1a* 2a* 3a* 4a", "aaaa", 0),
-        ("1a | 1b*", "ab", 0),
+        ("1a 2b 3c - 1a* 2b* 3c* 4d*", "abcd"),
+        ("7a 8b - 1a* 2b* 3c", "abc"),
+        ("7a 8b - 7a 8b 30000c 30001d | 9e", "abcde"),
+        ("1a 2b 3c 1d 4e 2f 9g", "abcdefg"),
+        ("1a 2a - 1a* 2a* 3a* 4a", "aaaa"),
+        ("1a 65535a | 1a*", "aaa"),
+        ("1a | 1b*", "ab"),
     ],
-    ids=[
-        *("in turn", "wrap", "gaps", "gap at wrap", "long gap", "unwritten", "unwritten, then gap"),
-        *("unwritten again", "RabbitMQ", "aedes", "aedes when idle", "ids from a pool", "an old save"),
-        *("a steady value", "other content"),
-    ],
+    ids=["mosquitto", "RabbitMQ", "aedes", "ids from a pool", "a steady value", "wrap", "other content"],
 )
-def test_each_message_is_scored_once_and_only_a_gap_that_lasts_is_loss(arrivals, scored, dropped):
+def test_a_message_that_comes_again_is_scored_once(arrivals, scored):
     """A packet id, a payload, and * for the duplicate flag. | acknowledges and reconnects; - is a cut."""
-    inbox, taken = Inbox(counters := Counter()), []
+    inbox, taken = Inbox(Counter()), []
     for word in [*arrivals.split(), "|"]:
         if word in "|-":
-            taken += [inbox.pop() for _ in range(len(inbox))]
+            taken += inbox.pop_all()
             inbox.acknowledge_after(1)
             inbox.to_acknowledge(settled=word == "|")
             inbox.disconnected()
         else:
             plain = word.rstrip("*")
-            inbox.put(delivery(int(plain[:-1]), plain[-1].encode(), duplicate=word != plain))
-    payloads = b"".join(each.message.payload for each in taken if each.wanted)
-    assert (payloads.decode(), counters["dropped_by_broker"]) == (scored, dropped)
+            deliver(inbox, int(plain[:-1]), plain[-1].encode(), duplicate=word != plain)
+    assert b"".join(each.payload for each in taken).decode() == scored

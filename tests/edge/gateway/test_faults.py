@@ -88,15 +88,13 @@ def test_a_broker_that_restarts_with_its_sessions_loses_nothing(start_broker, ga
     assert counters["sessions_lost"] == counters["dropped_by_broker"] == 0
 
 
-def test_messages_that_the_broker_dropped_are_counted(broker, gateway):
+def test_a_queue_that_overflowed_while_the_gateway_was_away_is_told(broker, gateway):
     gateway(broker).online().stop()
     peer = broker.collect(ALERTS, STATUS)
     peer.publish("sensors/tank", normal(1500))
     gateway(broker)
     assert "max_queued_messages" in alerted(peer, "messages-dropped")["detail"]
-    counters = peer.wait_until(lambda each: each["counters"]["dropped_by_broker"], STATUS)["counters"]
-    # The gateway's own probes share the queue, and its fate.
-    assert 500 <= counters["dropped_by_broker"] < 505
+    counted(peer, dropped_by_broker=1)
 
 
 def test_a_frozen_broker_is_noticed_and_outlived(broker, gateway):

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from tests.brokers import Peer, free_port, wait_for
-from tests.edge.gateway.rig import ALERTS, ERRORS, STATUS, VERDICTS, attacks, counted, normal, refs
+from tests.edge.gateway.rig import ALERTS, ERRORS, STATUS, VERDICTS, attacks, counted, normal, patched, refs
 from tests.edge.input.sparkplug_node import EdgeNode
 from tests.plant import NORMAL_RECORD
 
@@ -209,9 +209,11 @@ async def serve():
 asyncio.run(serve())
 """
     start_edge(launcher=[sys.executable, "-c", script]).wait_log("listening")
-    edge = start_edge("run", "--broker", f"127.0.0.1:{port}", "--model", model, "--id", "gw").online()
+    hasty = patched("import cps_edge.mqtt.connection as module; module.LOGIN_SECONDS = 2")
+    flags = ["--broker", f"127.0.0.1:{port}", "--model", model, "--id", "gw"]
+    edge = start_edge("run", *flags, launcher=hasty).online()
     with closing(Peer(port, [VERDICTS])) as peer:
         peer.publish("sensors/tank", normal(50))
         peer.wait(50, VERDICTS)
-    assert edge.stderr.count("MQTT 3.1.1") == 1
+    assert edge.stderr.count("Trying MQTT 3.1.1") == edge.stderr.count("(MQTT 3.1.1)") == 1
     assert refs(peer) == list(range(50))

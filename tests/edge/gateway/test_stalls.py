@@ -23,7 +23,7 @@ from tests.edge.gateway.proxy import (
 )
 from tests.edge.gateway.rig import ALERTS, STATUS, VERDICTS, alerted, counted, labels, normal, refs
 
-HASTY = "keepalive = 5"
+HASTY = "keepalive = 2"
 SOAK_MINUTES = float(os.environ.get("CPS_SOAK_MINUTES", 0))
 
 
@@ -49,8 +49,7 @@ def test_a_stall_is_told_and_loses_nothing(broker, gateway, protocol, lost, caus
     assert set(refs(peer)) == set(range(100))
 
 
-@pytest.mark.parametrize("lost", [PUBLISH, PUBACK], ids=["after a gap", "after a stall"])
-def test_the_gateways_own_reconnect_loses_nothing_behind_a_backlog(broker, gateway, lost):
+def test_the_gateways_own_reconnect_loses_nothing_behind_a_backlog(broker, gateway):
     """mosquitto keeps 30,000 messages for a client that is there, and 1,000 for one that is away."""
     peer = broker.collect(VERDICTS, qos=0)
     logging_in, published = threading.Event(), threading.Event()
@@ -61,21 +60,21 @@ def test_the_gateways_own_reconnect_loses_nothing_behind_a_backlog(broker, gatew
             proxy.fault = None
             logging_in.set()
             published.wait()
-        if (direction, packet[0] >> 4) == (TO_GATEWAY, lost) and (lost == PUBACK or b"skipped" in packet):
+        if (direction, packet[0] >> 4) == (TO_GATEWAY, PUBACK):
             return b""
         return backlog(direction, packet)
 
     with Proxy(broker.port) as proxy:
-        gateway(proxy, "--protocol", "5", config="keepalive = 10").online()
+        gateway(proxy, "--protocol", "5", config="keepalive = 4").online()
         proxy.fault = backlog
-        peer.publish("sensors/tank", normal(1100))
-        peer.wait(1100)
+        peer.publish("sensors/tank", normal(1050))
+        peer.wait(1050)
         proxy.fault = fault
-        peer.publish("sensors/skipped", normal(1, first_id=1100))
+        peer.publish("sensors/skipped", normal(1, first_id=1050))
         wait_for(logging_in.is_set)
-        peer.publish("sensors/tank", normal(9, first_id=1101))
+        peer.publish("sensors/tank", normal(9, first_id=1051))
         published.set()
-        wait_for(lambda: set(refs(peer)) == set(range(1110)), lambda: set(range(1110)) - set(refs(peer)))
+        wait_for(lambda: set(refs(peer)) == set(range(1060)), lambda: set(range(1060)) - set(refs(peer)))
 
 
 def test_a_last_will_that_comes_after_the_reconnect_is_put_right_at_once(broker, gateway):
@@ -91,8 +90,8 @@ def test_a_backlog_on_a_slow_network_is_waited_for(broker, gateway):
     peer = broker.collect(VERDICTS)
     peer.publish("sensors/tank", normal(300))
     with Proxy(broker.port) as proxy:
-        # The answer to the subscription is 3 s behind, and the gateway's patience ends after 2.
-        proxy.fault = lambda direction, packet: time.sleep(0.01 * (direction == TO_GATEWAY)) or packet
+        # The answer to the subscription is 1.5 s behind, and the gateway's patience ends after 1.
+        proxy.fault = lambda direction, packet: time.sleep(0.005 * (direction == TO_GATEWAY)) or packet
         gateway(proxy, config=HASTY)
         wait_for(lambda: set(refs(peer)) == set(range(300)))
 
@@ -106,7 +105,7 @@ def test_the_watchdog_is_left_to_bite_if_no_connection_ever_works(broker, gatewa
         edge.wait_log("left the subscription unanswered")
 
         def fed():
-            systemd.settimeout(3)
+            systemd.settimeout(1.5)
             try:
                 return systemd.recv(99) == b"WATCHDOG=1"
             except TimeoutError:
@@ -162,7 +161,7 @@ def test_after_any_storm_scoring_resumes_within_30_s_and_nothing_is_lost(start_b
                 send_one()
                 assert time.monotonic() - calm_at < 30
             waits.append(time.monotonic() - calm_at)
-        # A message that was dropped twice is reported as lost, and still comes with the next connection.
+        # A message that the network dropped comes with the next connection.
         proxy.cut()
         wait_for(lambda: set(refs(peer)) == set(range(sent)))
         counters = counted(peer, verdicts=sent)

@@ -2,23 +2,19 @@
 
 import json
 import random
-import socket
 import ssl
 import subprocess
-import threading
+import tracemalloc
 from types import SimpleNamespace
 
 import pytest
-from websockets.frames import Frame, Opcode
-from websockets.server import ServerProtocol
 
 from cps_edge.cli.main import main
 from cps_edge.mqtt.client import Client
 from cps_edge.mqtt.credentials import tls_context
 from cps_edge.mqtt.failures import ConnectionFailed
 from cps_edge.mqtt.settings import BrokerSettings
-from cps_edge.mqtt.transport import open_transport
-from tests.brokers import free_port, program, wait_for
+from tests.brokers import free_port, program
 from tests.edge.gateway.rig import ALERTS, STATUS, VERDICTS, attacks, counted, labels, normal, refs
 
 
@@ -59,35 +55,21 @@ def test_a_port_of_the_other_kind_is_named(over_websocket):
         Client(BrokerSettings(broker=url.split("//")[1], protocol="5"))
 
 
-@pytest.mark.parametrize("largest", [1, 9, 5000])
-def test_frames_of_any_size_cut_anywhere_give_the_same_bytes_and_pings_are_answered(largest):
-    generator, server = random.Random(largest), ServerProtocol()
-    parts = [generator.randbytes(size) for size in (0, 1, 125, 126, 300, 0, 2, 66_000 * (largest > 9))]
-    frames = [Frame(Opcode.BINARY, parts[0], fin=False), Frame(Opcode.PING, b"there?")]
-    frames += [Frame(Opcode.CONT, part, fin=False) for part in parts[1:]]
-    stream, ends = b"".join(each.serialize(mask=False) for each in frames), []
-
-    def accept():
-        ends.append(listener.accept()[0])
-        ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server.receive_data(ends[0].recv(999))
-        server.send_response(server.accept(server.events_received()[0]))
-        ends[0].sendall(b"".join(server.data_to_send()))
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=accept, daemon=True).start()
-        transport = open_transport(BrokerSettings(broker=f"ws://127.0.0.1:{listener.getsockname()[1]}"))
-    with ends[0] as theirs, transport.socket:
-        received = bytearray()
-        while stream:
-            size = generator.randint(1, largest)
-            theirs.sendall(stream[:size])
-            stream = stream[size:]
-            received += transport.read()
-        wait_for(lambda: received.extend(transport.read()) or received == b"".join(parts))
-        transport.write(b"")
-        server.receive_data(theirs.recv(99))
-    assert [(each.opcode, each.data) for each in server.events_received()] == [(Opcode.PONG, b"there?")]
+def test_an_oversize_message_in_one_websocket_frame_is_skipped_without_being_held(over_websocket):
+    broker, (_, url, *ca) = over_websocket
+    with Client(BrokerSettings(broker=url, ca_file=ca[1] if ca else None), max_payload=200_000) as client:
+        client.subscribe(["a"])
+        peer, heard = broker.collect(), []
+        payloads = [bytes(3_000_000), random.Random(0).randbytes(199_000), b"1"]
+        peer.publish("a", payloads)
+        tracemalloc.start()
+        while len(heard) < 3:
+            peer.publish("b", [b""])  # mosquitto 2.0.11 writes 4 kB to a WebSocket each time it wakes.
+            heard += client.receive(0)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert [each.payload for each in heard] == [bytes(200_001), *payloads[1:]]
+    assert peak < 2_000_000
 
 
 def test_a_ca_made_as_mosquittos_manual_says_is_trusted_on_any_python(start_broker, tmp_path):

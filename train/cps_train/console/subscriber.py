@@ -14,8 +14,8 @@ from cps_edge.alerts.alert import Severity
 from cps_edge.errors import BadInput, printable
 from cps_edge.input.clock import format_time
 from cps_edge.input.record import Message
+from cps_edge.mqtt.connection import Login, Subscription
 from cps_edge.mqtt.failures import ConnectionFailed, Refused
-from cps_edge.mqtt.packets import Login, Subscription
 from cps_edge.mqtt.session import Session
 from cps_edge.mqtt.topics import NAME, Inputs
 from cps_edge.service.rate_limit import TokenBucket
@@ -111,8 +111,7 @@ class Subscriber:
                 for message in self._arrived[:_MESSAGES_AT_ONCE]:
                     self._take(db, message)
             del self._arrived[:_MESSAGES_AT_ONCE]
-        while session.inbox:
-            session.inbox.pop()
+        session.inbox.pop_all()
         session.inbox.acknowledge_after(0)
         with self._database.transaction() as db:
             if session.online and self.problem:

@@ -22,7 +22,7 @@ from cps_edge.mqtt.topics import BENCH_PREFIX, Outputs, client_id
 from cps_edge.tools.bench.figures import Figures, Work, summarise
 from cps_edge.tools.bench.machine import cpu_seconds, memory_mb
 
-BACKLOG = 700
+BACKLOG = 480
 """With a batch that is answered but not yet acknowledged, under the 1,000 that a default mosquitto queues."""
 _PATIENCE = 30
 
