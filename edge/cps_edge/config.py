@@ -11,6 +11,7 @@ from msgspec import Meta, field
 from cps_edge.alerts.settings import AlertSettings
 from cps_edge.detect.mutes import Mute
 from cps_edge.errors import UserError
+from cps_edge.input.plan import Plan
 from cps_edge.input.settings import InputSettings
 from cps_edge.mqtt.settings import BrokerSettings
 from cps_edge.mqtt.topics import MAX_FILTERS, PREFIX, check_filter, check_name
@@ -40,9 +41,8 @@ class Config(BrokerSettings, frozen=True, kw_only=True):
         for each in self.topics:
             check_filter(each)
 
-    @property
-    def filters(self) -> tuple[str, ...]:
-        return self.topics or self.input.default_topics
+    def filters_for(self, plan: Plan | None) -> tuple[str, ...]:
+        return self.topics or (plan.filters if plan else self.input.default_topics)
 
     def mutes_in_force(self) -> list[Mute]:
         return [mute for mute in self.mute if mute.in_force(time.time())]

@@ -1,41 +1,41 @@
-"""The whole way from messages to verdicts and alerts. `run`, `predict`, `check` and training all take it.
+"""The whole way from messages to verdicts and incidents. `run`, `predict`, `check` and training all take it.
 
-It does no I/O, and the way that a stream is cut into batches never changes a result.
+It does no I/O and reads no clock, and the way that a stream is cut into batches never changes a result.
 """
 
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cps_edge.alerts.alert import Alert
 from cps_edge.alerts.incidents import Flag
+from cps_edge.alerts.tracker import Tracker
+from cps_edge.alerts.trend import Account
 from cps_edge.detect.detector import Detector
 from cps_edge.detect.judgement import Judgement
 from cps_edge.detect.mutes import Mute
 from cps_edge.detect.verdict import Verdict
-from cps_edge.footprint import room_for_sources, source_bytes
-from cps_edge.input.assembler import Assembler
+from cps_edge.input.assembler import Assembler, Wanted
 from cps_edge.input.clock import format_time
-from cps_edge.input.intake import Intake
-from cps_edge.input.reading import record_key
 from cps_edge.input.record import Message, Record, Rejection
 from cps_edge.input.settings import InputSettings
+from cps_edge.model.baselines import DEFAULT
 from cps_edge.model.session import Model
-from cps_edge.routing import ModelNeeds, Router
-from cps_edge.sources import NO_BASELINE, OTHERS, Source, Sources
+from cps_edge.routing import Router
+from cps_edge.site import Site, Source
 
 log = logging.getLogger(__name__)
 
 ALL_SOURCES = "all sources"
-"""The source whose context and incidents the others share, with `--streams one`."""
-_COUNTS = (
-    *("messages_held", "messages_retained", "messages_ignored", "input_rejected"),
-    *("context_restarts", "records_without_context"),
-)
+"""With its kind's name, the source whose past and incidents the others share, with `--streams one`."""
+_COUNTS = ("input_rejected", "context_restarts", "records_without_context", "records_missed")
+_PROGRAM_MB = 130
+"""Python and its libraries, a full inbox and outbox, the largest payload, evidence and open incidents."""
+_PER_GRAPH_BYTE = 12
 
 
 class Result(Struct, eq=False, gc=False):
@@ -45,15 +45,15 @@ class Result(Struct, eq=False, gc=False):
     source: Source
     stream: Source
     """Whose past it continues. Nearly always, its source."""
-    judged_as: Source
-    """Whose baseline and scores it is judged by. Sources without room in the table share neither."""
-    clock: float = 0.0
-    """Its own time, or else that of its arrival by a clock that never jumps."""
     detector: Detector | None = None
-    rival: bool = False
-    """It repeats the record before it, with another topic's value for a field."""
+    placed: bool = False
+    """Whether that has a row in the table."""
     error: str | None = None
     judgement: Judgement | None = None
+    clock: float = 0.0
+    leap: float = 0.0
+    lost: int = 0
+    """These three are as its stream's `Timeline` had them."""
     verdict: Verdict | None = None
     """A record with an error gets one only if it fails a check that could be run."""
     flag: Flag | None = None
@@ -69,251 +69,210 @@ class Result(Struct, eq=False, gc=False):
 
 
 class Pipeline:
-    def __init__(
-        self, settings: InputSettings, model: Model | None = None, memory_mb: float = math.inf
-    ) -> None:
-        """With no model it only assembles, as `record` does."""
-        self.sources = Sources(settings.limits)
-        self.intake = Intake(settings)
-        decoder, join = self.intake.decoder, settings.join
-        join = replace(join, mode=join.mode or decoder.join, stale=join.stale or decoder.stale)
-        self.assembler = Assembler(join, self.sources)
+    def __init__(self, settings: InputSettings, model: Model, memory_mb: float = math.inf) -> None:
+        self.model, self.router = model, Router(model.manifest)
+        self.detectors = [Detector(model, index) for index in range(len(model.manifest.kinds))]
+        self.assembler = Assembler(
+            settings, model.manifest.plan, Wanted(self.router.fields, self.router.known)
+        )
+        self.assembler.intake.keys = self.router.keys
+        self.tracker = Tracker()
         self.counts = Counter(dict.fromkeys(_COUNTS, 0))
         self.mutes: Sequence[Mute] = ()
-        self.following = True
-        """Whether limits follow the seasons."""
         self.explaining = True
         """Whether to find the fields behind a trained class, and so incidents. That is dear."""
         self.strict = False
         """Whether a bug is raised, as it must be in training, or costs only its record."""
-        self._memory_mb = memory_mb
-        self._one_stream = settings.streams == "one"
-        self._epoch: float | None = None
+        self._one_stream = self.assembler.settings.streams == "one"
         self._bugs: set[type] = set()
-        if model:
-            self.use(model)
+        own = sum(e.baselines.nbytes + len(e.kind.baselines) * e.row_bytes for e in self.detectors)
+        # During a reload there are two of everything. However little is allowed, some is left to spares.
+        room = ((memory_mb - _PROGRAM_MB) * 1e6 - 2 * (own + _PER_GRAPH_BYTE * model.graph_size)) / 2
+        self.site = Site(self.assembler.settings.limits.sources, max(room, memory_mb * 1e6 / 16))
 
     def process(self, messages: Sequence[Message], until: float = -math.inf) -> list[Result]:
         """Take messages, and then the rows that fall due by the monotonic time `until`. Never raises."""
-        return self.judge(self.assemble(messages, until))
-
-    def assemble(self, messages: Sequence[Message], until: float = -math.inf) -> list[Record]:
-        records = []
-        for message in self.intake.decoder.in_order(messages, until):
-            records += self.assembler.due(message.monotonic)
-            readings = self.intake.read(message)
-            if rows := self.assembler.add_all(readings):
-                records += rows
-            else:
-                fate = "retained" if message.retained else "held" if readings else "ignored"
-                self.counts[f"messages_{fate}"] += 1
-        return records + self.assembler.due(until)
-
-    @property
-    def deadline(self) -> float | None:
-        """When something next falls due, by the monotonic clock."""
-        rows, messages = self.assembler.deadline, self.intake.decoder.deadline
-        return rows if messages is None else messages if rows is None else min(rows, messages)
+        return self.judge(self.assembler.assemble(messages, until))
 
     def judge(self, records: Sequence[Record]) -> list[Result]:
-        results = [result for record in records for result in self._route(record)]
-        self._each(results, self._encode)
-        self._by_kind(results, Detector.run)
-        self._each(results, self._decide)
-        if self.explaining and (
-            flagged := [each for each in results if each.judgement and each.judgement.label]
-        ):
-            self._by_kind(flagged, Detector.explain_classes)
-        self._each(results, self._conclude)
+        results = self.score(records)
+        for result in results:
+            self.observe(result)
         return results
 
-    def recall(self, message: Message) -> None:
-        """Take back a retained message that `outgoing` gave before a restart."""
-        self.assembler.add_all(self.intake.recall(message))
+    def score(self, records: Sequence[Record]) -> list[Result]:
+        """Give records their verdicts. Each result must then be observed, in turn."""
+        results: list[Result] = []
+        done = 0
+        for record in records:
+            if self.site.wants_sweep(record.monotonic):
+                self._judge_together(results[done:])  # A row that is freed must be in no batch.
+                done = len(results)
+                self.site.sweep(record.monotonic)
+            results.append(self._prepare(record))
+        self._judge_together(results[done:])
+        return results
 
-    def outgoing(self, prefix: str, now: float, final: bool = False) -> list[Message]:
-        """What to publish: births to keep, retained under `prefix`, and rebirth requests if they are on."""
-        return self.intake.decoder.outgoing(prefix, now, final)
+    def observe(self, result: Result) -> None:
+        """Give a result the alerts of its source's incidents."""
+        stream, flag, detector = result.stream, result.flag, result.detector
+        if not (self.explaining and (flag or stream.name in self.tracker.sources)):
+            return
+        if detector and (judgement := result.judgement) and (flag or not result.record.partial):
+            outline = detector.baselines.outlines[judgement.baseline]
+            if incidents := self.tracker.of(stream.name, detector.kind, outline, placed=result.placed):
+                incidents.heard = result.record.monotonic
+                account = Account(detector, judgement, result.record) if flag else None
+                result.alerts = incidents.observe(result.record.time, result.clock, flag, account)
+                self.tracker.release(stream.name)
 
-    def use(self, model: Model) -> list[Alert]:
-        """Serve a model from now on. Returns the closes of the incidents that it would not continue."""
-        self.model, self.router = model, Router(model.manifest)
-        self._detectors = [Detector(model, index) for index in range(len(model.manifest.kinds))]
-        self.sources.memory = room_for_sources(self._memory_mb, model)
-        self._sizes = [source_bytes(kind) for kind in model.manifest.kinds]
-        self.intake.keys = self.router.keys
-        self.intake.decoder.fields = self.router.all_fields
-        self.assembler.needs = ModelNeeds(self.router, self.sources)
-        for name in self.router.known:
-            self.sources.open(name)
-        closes = []
-        for source in self.sources:
-            source.assembly.fixed = source.name in self.router.known
-            self.sources.reserve_memory(source, 0)
-        # If there is not room for all, the model's own sources come first.
-        for source in sorted(self.sources, key=lambda each: not each.assembly.fixed):
-            incidents = source.incidents
-            fields = [field.name for field in source.detector.kind.fields] if source.detector else []
-            kept = self.assign(source, self.router.kind_of(source.name, fields))
-            if incidents and not (kept and incidents is source.incidents):
-                closes += incidents.close_all()
-        return closes
+    def expect(self, name: str) -> Source:
+        """A source of the model's, whether or not it has been heard."""
+        return self.site.sources.get(name) or self.start(name, self.router.known[name])
 
-    def start(self, name: str, kind: int) -> None:
+    def start(self, name: str, kind: int | None) -> Source:
         """Begin a source afresh, as one of this kind."""
-        self.sources.forget(name)
-        if source := self.sources.open(name):
-            self.assign(source, kind)
-            source.settled = True
+        source = Source(name, known=name in self.router.known or name.startswith(ALL_SOURCES + ","))
+        self.tracker.drop(name)
+        self._place(source, kind)
+        return source
 
-    def assign(self, source: Source, kind: int | None) -> bool:
-        """False if it has lost its place in the table, which has no room for what this kind keeps."""
+    def take_over(self, earlier: "Pipeline") -> list[Alert]:
+        """Keep sources' past as far as it still means the same. Returns the closes of the other incidents."""
+        self.counts = earlier.counts
+        self.assembler.counts.update(earlier.assembler.counts)
+        alike: dict[tuple[Detector, Detector], bool] = {}
+        for old in earlier.site:
+            fields = [each.name for each in old.detector.kind.fields] if old.detector else ()
+            source = self.start(old.name, self.router.kind_of(old.name, fields))
+            source.seen, source.accepted, source.heard = old.seen, old.accepted, old.heard
+            source.inputs, source.pauses = old.inputs, old.pauses
+            was, now = old.detector, source.detector
+            if not (was and now and old.timeline and source.timeline):
+                continue
+            if (was.context.plan, was.context.fields) == (now.context.plan, now.context.fields):
+                now.past.copy(source.row, was.past, old.row)
+                source.timeline = old.timeline
+                source.timeline.use(source.outline, now.kind.context)
+            if (was, now) not in alike:
+                alike[was, now] = replace(was.kind, baselines={}) == replace(now.kind, baselines={})
+            if (
+                alike[was, now]
+                and was.baselines.digests[old.baseline] == now.baselines.digests[source.baseline]
+            ):
+                now.scores.table.copy(source.row, was.scores.table, old.row)
+                source.blamed = old.blamed
+                self.tracker.take(earlier.tracker, old.name)
+        return earlier.tracker.close_all()
+
+    def _place(self, source: Source, kind: int | None) -> None:
         if kind is None:
-            source.assign(None, NO_BASELINE)
+            self.site.place(source, None)
         else:
-            detector = self._detectors[kind]
-            own = detector.kind.baselines.get(self.router.known_as(source.name) or "")
-            source.assign(detector, own or detector.kind.default)
-        return self.sources.reserve_memory(source, 0 if kind is None else self._sizes[kind])
+            detector = self.detectors[kind]
+            baseline = detector.baselines.rows.get(self.router.known_as(source.name) or "", DEFAULT)
+            self.site.place(source, detector, baseline)
 
-    # The steps, in order.
-
-    def _route(self, record: Record) -> list[Result]:
-        listed = self.sources.open(record.source)
-        source = listed or Source(record.source)
-        result = Result(record, source, source, source, record.time)
-        if not record.timed:
-            self._epoch = record.time - record.monotonic if self._epoch is None else self._epoch
-            result.clock = self._epoch + record.monotonic
+    def _prepare(self, record: Record) -> Result:
+        """All that has to be done record by record, in the order of their arrival."""
+        if record.replaces:
+            self.site.forget(record.replaces)
+        source = self.site.sources.get(record.source)
+        if source is None or not source.settled:
+            source = self._find_kind(source, record)
+        source.seen = record.monotonic
+        result = Result(record, source, source)
         if record.error and not record.values:
             self.counts["input_rejected"] += 1
             result.error = record.error
-            return [result]
-        if source.detector is None or not (source.settled or (source.incidents and source.incidents.open)):
-            self._find_kind(source, record)
-            listed = self.sources.get(record.source)
+            return result
         if (detector := source.detector) is None:
-            source.foreign, result.error = True, self.router.why_unknown(record.values)
-            return [result]
-        result.detector, fields = detector, self.router.fields[detector.index]
-        if record.fresh and fields.isdisjoint(record.fresh) and not self.router.was_recorded(detector.index):
-            self.counts["messages_ignored"] += 1
-            return []
-        if self._one_stream or listed is None:
-            result.stream = self.sources.shared(ALL_SOURCES if listed else OTHERS, detector.kind.name)
-            result.judged_as = result.stream if listed else source
-            if result.stream.detector is not detector:
-                self.assign(result.stream, detector.index)
-        return [result, *_rivals(result, fields)] if record.disputed else [result]
-
-    def _find_kind(self, source: Source, record: Record) -> None:
-        kind = self.router.kind_of(source.name, record.values)
-        if kind is not None:
-            if source.detector is not self._detectors[kind]:
-                self.assign(source, kind)
-            source.settled = self.router.required[kind] <= record.values.keys()
-
-    def _encode(self, result: Result) -> None:
-        record, stream, detector = result.record, result.stream, result.detector
-        if detector is None:
-            return
-        row, lack = detector.encoder.encode(record.values)
-        if lack:
+            result.error = self.router.why_unknown([*record.values, *record.others])
+            return result
+        result.detector = detector
+        values, lack = detector.encoder.encode(record.values)
+        if lack and not (record.partial and lack.startswith("no value") and record.values):
             result.error = record.error or lack
-            if not detector.kind.checks or all(map(math.isnan, row)):
-                return
-        judgement = result.judgement = Judgement(row, result.judged_as.baseline, not lack)
-        if detector.context is None:
-            return
-        if stream.context and stream.name != OTHERS and not result.rival:
-            stream.context.extend(judgement, result.clock, record.timed, self.counts)
-        else:
-            detector.context.leave_blank(judgement, self.counts)
+            if not detector.kind.checks or all(map(math.isnan, values)):
+                return result
+        source.accepted += result.error is None
+        if self._one_stream and source.timeline:
+            name = f"{ALL_SOURCES}, {detector.kind.name}"
+            result.stream = self.site.sources.get(name) or self.start(name, detector.index)
+        stream = result.stream
+        result.judgement = Judgement(values, stream.baseline, not lack, stream.row)
+        result.clock = record.monotonic
+        if stream.timeline:
+            self._place_in_time(result, result.judgement)
+        return result
 
-    def _decide(self, result: Result) -> None:
-        judgement, scores, scoring = result.judgement, result.judged_as.scores, None
-        if judgement is None or result.detector is None:
-            return
-        if scores is not None and judgement.errors is not None:
-            errors = judgement.errors
-            scoring = (
-                scores.look(errors) if result.rival else scores.add(errors, result.clock, self.following)
-            )
-        result.detector.decide(judgement, scoring)
+    def _find_kind(self, source: Source | None, record: Record) -> Source:
+        if record.source in self.router.known:
+            return self.expect(record.source)
+        fields = {*record.values, *record.others}
+        kind = self.router.kind_of(record.source, fields)
+        if source is None:
+            source = Source(record.source)
+            self._place(source, kind)
+        # Its rows may be in this batch, so one that has a kind keeps it until it has been silent for long.
+        elif kind is not None and source.detector is None:
+            self._place(source, kind)
+        source.settled = source.detector is not None
+        return source
 
-    def _conclude(self, result: Result) -> None:
-        record, judgement, detector = result.record, result.judgement, result.detector
-        result.source.activity.hear(record, result.error)
-        if judgement is None or detector is None:
-            return
-        if judgement.label and self.mutes:
-            judgement = result.judgement = detector.apply_mutes(judgement, record.source, self.mutes)
-        if judgement.label or judgement.complete:
+    def _place_in_time(self, result: Result, judgement: Judgement) -> None:
+        record, timeline = result.record, result.stream.timeline
+        assert timeline
+        if not record.aside:
+            judgement.moment = timeline.advance(record.time, record.monotonic, record.timed)
+            result.leap, result.lost = timeline.leap, timeline.lost
+            self.counts["records_missed"] += timeline.lost
+            self.counts["context_restarts"] += timeline.restarted
+            if judgement.moment:
+                judgement.elapsed = timeline.season(record.time, record.arrived)
+        result.clock, result.placed = timeline.clock, True
+
+    def _judge_together(self, results: list[Result]) -> None:
+        kinds: dict[Detector, list[Result]] = {}
+        for result in results:
+            if result.judgement and result.detector:
+                kinds.setdefault(result.detector, []).append(result)
+        for detector, own in kinds.items():
+            self._judge_kind(detector, own)
+
+    def _judge_kind(self, detector: Detector, results: list[Result]) -> None:
+        """A bug must cost no more than the record that shows it, and the past of those that came with it."""
+        judgements = [each.judgement for each in results if each.judgement]
+        try:
+            detector.judge(judgements)
+            if self.explaining and detector.classifies:
+                detector.explain_classes(judgements)
+            for result, judgement in zip(results, judgements, strict=True):
+                self._conclude(result, detector, judgement)
+        except Exception as error:
+            if self.strict:
+                raise
+            for result, failed in zip(results, judgements, strict=True):
+                result.judgement = result.verdict = result.flag = None
+                if len(results) == 1:
+                    self._fail(result, error)
+                else:
+                    result.judgement = Judgement(failed.values, failed.baseline, failed.complete, failed.row)
+                    self._judge_kind(detector, [result])
+
+    def _conclude(self, result: Result, detector: Detector, judgement: Judgement) -> None:
+        record = result.record
+        if judgement.alone:
+            self.counts["records_without_context"] += 1
+        if judgement.label and (mutes := [each for each in self.mutes if each.in_force(record.arrived)]):
+            judgement = result.judgement = detector.apply_mutes(judgement, record.source, mutes)
+        if judgement.label or not result.error:
             verdict = result.verdict = detector.verdict(record, judgement)
             if judgement.label and not judgement.muted:
                 result.flag = Flag.of(record.time, judgement, verdict)
-        if result.stream.name == OTHERS:
-            result.stream = self._guest(result, detector)
-        if self.explaining and (incidents := result.stream.incidents):
-            incidents.past.add(record, judgement)
-            result.alerts = incidents.observe(record.time, result.clock, result.flag)
-
-    def _guest(self, result: Result, detector: Detector) -> Source:
-        """Once it is flagged, a source without a place is counted apart, or the others would drown it."""
-        size = self._sizes[detector.index]
-        guest = self.sources.guest(result.record.source, size, create=bool(result.flag)) or result.stream
-        if guest.detector is None:
-            self.assign(guest, detector.index)
-        guest.activity.heard = result.record.monotonic
-        return guest if guest.detector is detector else result.stream
-
-    # A bug must cost no more than the record that shows it.
-
-    def _each(self, results: Sequence[Result], step: Callable[[Result], None]) -> None:
-        """For the steps that advance state, which are never repeated."""
-        for result in results:
-            try:
-                step(result)
-            except Exception as error:
-                self._fail(result, error)
-
-    def _by_kind(self, results: Sequence[Result], step: Callable[[Detector, list[Judgement]], None]) -> None:
-        """For the steps that run the graph, which are cheaper together and can be repeated singly."""
-        batches: dict[Detector, list[Judgement]] = {}
-        for result in results:
-            if result.judgement and result.detector:
-                batches.setdefault(result.detector, []).append(result.judgement)
-        for detector, judgements in batches.items():
-            try:
-                step(detector, judgements)
-            except Exception as error:
-                own = [each for each in results if each.judgement and each.detector is detector]
-                for result in own:
-                    self._by_kind([result], step) if len(own) > 1 else self._fail(result, error)
 
     def _fail(self, result: Result, error: Exception) -> None:
-        if self.strict:
-            raise error
         if type(error) not in self._bugs:
             self._bugs.add(type(error))
             log.error("Scoring a record failed, which is a bug in cps-edge.", exc_info=error)
-        result.judgement = result.verdict = None
         result.error = f"cps-edge failed on this record ({type(error).__name__}); its log has the details"
-
-
-def _rivals(result: Result, fields: frozenset[str]) -> list[Result]:
-    """Where topics disagree on a field and the model knows only one of it, each value gets its verdict."""
-    record = result.record
-    return [
-        replace(
-            result,
-            record=replace(
-                record,
-                key=record_key(longer, record.key.encode()),
-                values=record.values | {name: record.values[longer]},
-            ),
-            rival=True,
-        )
-        for longer, name in (record.disputed or {}).items()
-        if name in fields and longer not in fields
-    ]

@@ -12,7 +12,7 @@ SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 _HEALTH: dict[str, Severity] = {
     **dict.fromkeys(("no-input", "source-silent", "input-rejected"), "high"),
-    **dict.fromkeys(("drift", "new-source", "evidence-failed", "incidents-lost"), "low"),
+    **dict.fromkeys(("drift", "input-damaged", "evidence-failed", "incidents-lost"), "low"),
 }
 """High where a source is not judged at all, and low where nothing is missed. The rest are medium."""
 
@@ -34,6 +34,8 @@ class Alert(Struct, omit_defaults=True, kw_only=True):
     state: State
     incident: str
     source: str
+    sources: tuple[str, ...] = ()
+    """Every source that is involved, if there are several."""
     label: str
     time: str
     started: str | None = None

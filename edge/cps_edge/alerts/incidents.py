@@ -16,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cps_edge.alerts.alert import SEVERITIES, Alert, State, Trend
-from cps_edge.alerts.trend import Past
+from cps_edge.alerts.trend import Account
 from cps_edge.detect.judgement import Judgement
 from cps_edge.detect.verdict import Reason, Verdict
 from cps_edge.input.clock import format_time
@@ -35,6 +35,8 @@ _LOW, _MEDIUM, _HIGH, _CRITICAL = range(len(SEVERITIES))
 _SCORES = (2.0, 5.0, 25.0)
 """From which an incident is medium, high and critical."""
 _LASTING_RECORDS = 10
+_SHIFT_RECORDS, _SHIFTED_SHARE = 200, 0.8
+"""A field may have shifted for good if it was blamed in this share of so many records."""
 _MUCH_WORSE = 3.0
 _FADING = 0.98
 """Of the score that was told is left after each record, so that an early jump hides nothing for long."""
@@ -80,6 +82,10 @@ class Incident:
     reasons: tuple[Reason, ...] = ()
     trend: Trend | None = None
     """Both are as of its latest alert."""
+    shift: str | None = None
+    blamed: Counter[int] = field(default_factory=Counter)
+    counted_at: int = 0
+    """`blamed` says how often each field has been, since then."""
 
     def take(self, flag: Flag, fields: set[int], now: int, clock: float) -> None:
         self.latest, self.flagged_at, self.flagged_clock = flag, now, clock
@@ -89,6 +95,7 @@ class Incident:
         for each in (*flag.fields, *flag.failed):
             if each in fields:
                 self.fields_at[each] = now
+        self.blamed.update(fields)
 
     def is_much_worse(self, scores: Mapping[int, float]) -> bool:
         told = self.told
@@ -106,6 +113,7 @@ class Incidents:
     """Those of one source."""
 
     __slots__ = (
+        "_account",
         "_count",
         "_important",
         "_kind",
@@ -113,8 +121,8 @@ class Incidents:
         "_now",
         "_pending",
         "_rule",
+        "heard",
         "open",
-        "past",
         "patience",
     )
 
@@ -122,7 +130,9 @@ class Incidents:
         self._name, self._kind, self._rule = name, kind, kind.alerts
         self._count, self._now = 0, 0.0
         self._important = frozenset(baseline.important)
-        self.past = Past(kind)
+        self._account: Account | None = None
+        self.heard = 0.0
+        """When the source's latest record arrived, by the monotonic clock."""
         self.open: list[Incident] = []
         self._pending: list[tuple[int, Flag, set[int]]] = []
         """Recent flags that no incident explains: when, which, and the fields that are new."""
@@ -131,7 +141,13 @@ class Incidents:
         )
         """So many seconds without a flag also close an incident, however few records came."""
 
-    def observe(self, time: float, clock: float, flag: Flag | None) -> Sequence[Alert]:
+    @property
+    def is_idle(self) -> bool:
+        return not (self.open or self._pending)
+
+    def observe(
+        self, time: float, clock: float, flag: Flag | None, account: Account | None = None
+    ) -> Sequence[Alert]:
         """Take the next record, with its flag if it has one. `time` is shown, and `clock` measures pauses."""
         if not (flag or self.open or self._pending):
             return ()
@@ -147,7 +163,11 @@ class Incidents:
             self._rule.window, _EVIDENCE_RECORDS
         ):
             del self._pending[0]
-        return alerts + self._explain(flag) if flag else alerts
+        if flag:
+            self._account = account
+            alerts += self._explain(flag)
+            self._account = None  # It holds the arrays of a whole batch.
+        return alerts
 
     def close_all(self) -> list[Alert]:
         closed, self.open, self._pending = self.open, [], []
@@ -156,7 +176,7 @@ class Incidents:
     def alert(self, incident: Incident, state: State, time: float) -> Alert:
         found, verdict, watched = incident.found, incident.latest.verdict, self._kind.watched
         if state != "close" and incident.flagged_at == self._count:
-            own, incident.trend = self.past.account(incident.fields_at) or (None, incident.trend)
+            own, incident.trend = self._account.of(incident.fields_at) if self._account else (None, None)
             incident.reasons = own or (verdict.reasons if verdict else ())
         return Alert(
             state=state,
@@ -176,6 +196,7 @@ class Incidents:
             technique=found.technique,
             family=found.family,
             location=found.location,
+            detail=incident.shift if state == "update" else None,
             model=verdict.model if verdict else None,
         )
 
@@ -196,6 +217,8 @@ class Incidents:
                 unexplained -= claimed
                 if (worse := self._rank(incident, flag, claimed)) or _is_milestone(incident.records):
                     alerts.append(replace(self.alert(incident, "update", flag.time), worse=worse))
+                elif self._has_shifted(incident):
+                    alerts.append(self.alert(incident, "update", flag.time))
         if new_class:
             alerts += self._weigh(flag, unexplained.union(flag.fields))
         elif unexplained:
@@ -203,6 +226,19 @@ class Incidents:
                 flag = replace(flag, label=UNKNOWN, confidence=_LIMIT_OF_NORMAL, fields=tuple(flag.failed))
             alerts += self._weigh(flag, unexplained)
         return alerts
+
+    def _has_shifted(self, incident: Incident) -> bool:
+        """Whether it has just shown itself to be a steady shift."""
+        if incident.shift or incident.records % _SHIFT_RECORDS or not self._account:
+            return False
+        lasting = [
+            each for each, count in incident.blamed.items() if count >= _SHIFTED_SHARE * _SHIFT_RECORDS
+        ]
+        incident.blamed.clear()
+        if self._count - incident.counted_at <= _SHIFT_RECORDS / _SHIFTED_SHARE:
+            incident.shift = self._account.steady_shift(lasting)
+        incident.counted_at = self._count
+        return incident.shift is not None
 
     def _weigh(self, flag: Flag, fields: set[int]) -> list[Alert]:
         """Add a flag that no incident explains to the pending ones, and open one if they suffice."""
@@ -257,7 +293,7 @@ class Incidents:
         shown = last.verdict.source if last.verdict else self._name
         id_ = hashlib.blake2b(seed.encode(), digest_size=8).hexdigest()
         found = next((each for each in self._kind.classes if each.name == label), _UNKNOWN)
-        incident = Incident(id_, shown, label, found, first.time, now, now, first)
+        incident = Incident(id_, shown, label, found, first.time, now, now, first, counted_at=now)
         for _, flag, fields in flags:
             incident.take(flag, fields, now, self._now)
             self._rank(incident, flag, fields)

@@ -2,7 +2,8 @@
 
 import logging
 import secrets
-from itertools import islice
+from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Annotated, Literal
 
 import msgspec
@@ -35,19 +36,17 @@ class OpenIncidents:
         """Note an alert, and give it what earlier ones said about its incident."""
         if earlier := self.open.get(alert.incident):
             alert.evidence = earlier.evidence
-            if alert.state == "update":
-                alert.detail = alert.detail or earlier.detail
         if alert.state == "close":
             self.open.pop(alert.incident, None)
         else:
-            self.open[alert.incident] = alert
+            self.open[alert.incident] = replace(alert, reasons=(), trend=None)
 
-    def is_described(self, incident: str) -> bool:
-        return incident in self.open and self.open[incident].detail is not None
-
-    def encode(self) -> bytes:
-        listed = [replace(alert, reasons=(), trend=None) for alert in islice(self.open.values(), MAX_LISTED)]
-        return msgspec.json.encode(Listing(run=self._run, open=listed, unlisted=len(self.open) - len(listed)))
+    def encode(self, closing: Sequence[Alert] = ()) -> bytes:
+        """`closing` are listed too, since their closes have yet to be sent."""
+        also = (replace(each, state="update", reasons=(), trend=None) for each in closing)
+        listed = list(islice(chain(self.open.values(), also), MAX_LISTED))
+        unlisted = len(self.open) + len(closing) - len(listed)
+        return msgspec.json.encode(Listing(run=self._run, open=listed, unlisted=unlisted))
 
     def left_open(self, payload: bytes) -> tuple[list[Alert], int]:
         """What another run's list holds and this run does not, and how many more it had no room for."""

@@ -1,7 +1,5 @@
 """From the graph's outputs to a label."""
 
-from math import isnan
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -23,10 +21,9 @@ def choose_label(judgement: Judgement, kind: Kind) -> None:
     """The class that saves most, if that is enough; else `unknown` if a check fails; else normal."""
     label, unknown = 0, len(kind.classes)
     if unknown > 1 and judgement.complete:
-        alone = kind.context is not None and isnan(judgement.features[len(kind.fields)])
         best = max(judgement.savings[1:])
         failed = judgement.score > 1 and kind.decision.names_failures
-        if best > (kind.decision.warmup_threshold if alone else kind.decision.threshold) or (
+        if best > (kind.decision.warmup_threshold if judgement.alone else kind.decision.threshold) or (
             failed and max(judgement.probabilities) > judgement.probabilities[0]
         ):
             label = judgement.savings.index(best, 1)

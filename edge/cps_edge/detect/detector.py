@@ -1,113 +1,158 @@
-"""Judging the records of one kind. It remembers nothing."""
+"""Judging batches of one kind's records, by the tables of its sources."""
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
-from math import isnan
+from math import isnan, nan
+from operator import attrgetter
 
 import numpy as np
 from msgspec.structs import replace
 
-from cps_edge.arrays import as_matrix, packer
-from cps_edge.detect.context import Layout
+from cps_edge.arrays import Floats, Indices, as_matrix, packer
+from cps_edge.detect.batch import Batch, in_waves
+from cps_edge.detect.context import Context
 from cps_edge.detect.decide import choose_label, cost_matrix, savings
 from cps_edge.detect.encode import Encoder
 from cps_edge.detect.explain import Blame
 from cps_edge.detect.failures import find_failures
 from cps_edge.detect.judgement import Judgement
 from cps_edge.detect.mutes import Mute
-from cps_edge.detect.norms import Norms
 from cps_edge.detect.reasons import reasons
-from cps_edge.detect.scores import Scoring
+from cps_edge.detect.scores import Scored, Scores, Scoring
+from cps_edge.detect.table import Table
+from cps_edge.detect.timeline import Moments
 from cps_edge.detect.verdict import Verdict
 from cps_edge.input.clock import format_time
 from cps_edge.input.record import Record
-from cps_edge.model.manifest import UNKNOWN, Baseline, Class
-from cps_edge.model.session import DEVIATIONS, PROBABILITIES, Model, SingleRows
+from cps_edge.model.manifest import UNKNOWN, Class
+from cps_edge.model.session import DEVIATIONS, PROBABILITIES, Model
 
 _EXPLAINED_TOGETHER = 64
+_MOST_CELLS = 20_000
+"""Larger batches are no faster, and their arrays would be the gateway's peak of memory."""
+_FRESH = Moments._fields.index("records")
+_row_of = attrgetter("row")
 
 
 class Detector:
     def __init__(self, model: Model, index: int) -> None:
         kind = model.manifest.kinds[index]
-        self.kind, self.index = kind, index
+        self.kind, self.index, self.baselines = kind, index, model.baselines(index)
         self.encoder = Encoder(kind.fields)
-        self.context = Layout(kind.context, kind.fields, kind.checks) if kind.context else None
+        self.context, self.past = Context(kind.context, kind.fields, kind.checks), Table()
+        self.scores = Scores(self.baselines)
         self.classes = (*kind.classes, Class(UNKNOWN, "attack"))
         self.classifies = len(kind.classes) > 1
-        self._model, self._pack = model, packer(kind.width)
-        self._norms: dict[int, Norms] = {}
+        self._model, self._pack = model, packer(len(kind.fields) + len(Moments._fields))
+        self._most = max(16, _MOST_CELLS // max(len(kind.checks), len(kind.fields)))
         count = len(kind.classes)
         self._savings = savings(np.eye(count), cost_matrix(kind.decision.costs, count))
 
-    def norms(self, baseline: Baseline) -> Norms:
-        """By identity, since hashing a baseline would cost more than judging a record."""
-        if (norms := self._norms.get(id(baseline))) is None:
-            norms = self._norms[id(baseline)] = Norms(
-                self.kind.checks, baseline, self.kind.fields_of(baseline)
-            )
-        return norms
-
     @cached_property
-    def _single_rows(self) -> SingleRows:
-        return self._model.for_single_rows(self.index)
+    def row_bytes(self) -> int:
+        """What the tables keep for each source."""
+        table = Table()
+        self._features_of(table, np.full((1, len(self.kind.fields)), nan), np.zeros(1), np.zeros(1))
+        return table.row_bytes + self.scores.table.row_bytes
 
     @cached_property
     def _blame(self) -> Blame:
         return Blame(self._model, self.index)
 
-    def judges_like(self, other: "Detector") -> bool:
-        """Whether a source with the same baseline gets the same verdicts from both."""
-        return self is other or replace(self.kind, baselines={}) == replace(other.kind, baselines={})
+    def judge(self, judgements: list[Judgement]) -> None:
+        """Label records, which are in the order of their arrival, and add them to their sources' past."""
+        with np.errstate(all="ignore"):
+            for start in range(0, len(judgements), self._most):
+                self._judge(sorted(judgements[start : start + self._most], key=_row_of))
 
-    def run(self, judgements: Sequence[Judgement]) -> None:
-        """Give each its outputs of the graph."""
-        if len(judgements) > 1 or judgements[0].steps:
-            self._run_together(judgements)
-            return
-        alone = judgements[0]
-        alone.packed = self._pack(*alone.features)
-        probabilities, *deviations = self._single_rows.run(
-            alone.packed, self.norms(alone.baseline).parameters
-        )
-        if deviations:
-            alone.errors = deviations[0].copy()
+    def _judge(self, judgements: list[Judgement]) -> None:
+        baselines = np.array([each.baseline for each in judgements])
+        features, jumped, jumps = self._add_context(judgements)
+        outputs = self._run(features, baselines)
         if self.classifies:
-            alone.probabilities = probabilities.tolist()
-            alone.savings = probabilities.dot(self._savings).tolist()
-
-    def _run_together(self, judgements: Sequence[Judgement]) -> None:
-        stepped = [at for at, each in enumerate(judgements) if each.steps]
-        for each in judgements:
-            each.packed = self._pack(*each.features)
-        rows = [each.packed for each in judgements] + [
-            self._pack(*each.steps) for each in judgements if each.steps
-        ]
-        baselines = None
-        if self.kind.default.parameters:
-            own = [self.norms(each.baseline).parameters for each in judgements]
-            baselines = np.array(own + [own[at] for at in stepped])
-        outputs = self._model.run(as_matrix(rows), self.index, baselines)
-        if self.classifies:
-            probabilities = outputs[PROBABILITIES]
-            saved = (probabilities @ self._savings).tolist()
-            for each, shares, saving in zip(judgements, probabilities.tolist(), saved, strict=False):
-                each.probabilities, each.savings = shares, saving
+            self._classify(judgements, outputs[PROBABILITIES])
         if (errors := outputs.get(DEVIATIONS)) is not None:
-            for each, row in zip(judgements, errors, strict=False):
-                each.errors = row
-            for at, row in zip(stepped, errors[len(judgements) :], strict=True):
-                # A check that could not be run gave NaN, or 0 in format 1.
-                np.copyto(errors[at], row, where=np.nan_to_num(row) != 0)
+            if jumps:
+                second = self._run(np.concatenate(jumps), baselines[jumped])[DEVIATIONS]
+                errors[jumped] = np.where(np.nan_to_num(second) != 0, second, errors[jumped])
+            self._score(judgements, baselines, errors)
+        for position, each in enumerate(judgements):
+            self._decide(each)
+            if each.label:
+                each.features = features[position]
 
-    def decide(self, judgement: Judgement, scoring: Scoring | None) -> None:
-        judgement.scoring = scoring
-        if scoring is not None:
-            judgement.score = scoring.worst
-            if scoring.worst > 1:
-                failed = judgement.failed = find_failures(scoring)
-                judgement.fields, judgement.score = tuple(failed), max(each.score for each in failed.values())
+    def _add_context(self, judgements: list[Judgement]) -> tuple[Floats, list[int], list[Floats]]:
+        """The graph's input; and for some records that have no context, a second row with their jumps."""
+        fields, features = len(self.kind.fields), np.full((len(judgements), self.context.width), nan)
+        positions, rows, starting, packed = [], [], [], []
+        for position, each in enumerate(judgements):
+            if moment := each.moment:
+                positions.append(position)
+                rows.append(each.row)
+                starting.append(moment[_FRESH] == 1)
+                packed.append(self._pack(*each.values, *moment))
+            else:
+                features[position, :fields], each.alone = each.values, self.kind.context is not None
+        jumped, jumps = [], []
+        for batch in in_waves(rows, starting) if rows else ():
+            given, own = (
+                as_matrix([packed[e] for e in batch.positions]),
+                [positions[e] for e in batch.positions],
+            )
+            moments = Moments(*given[:, fields:].T[:, :, None])
+            extended = self.context.extend(self.past, batch, given[:, :fields], moments)
+            alone, second = self.context.withhold(extended)
+            features[own] = extended.features
+            for position, place in zip(own, extended.places.tolist(), strict=True):
+                judgements[position].recent, judgements[position].place = extended.recent, place
+            for at in alone.tolist():
+                judgements[own[at]].alone = True
+            if len(second):
+                jumped += [own[at] for at in alone.tolist()]
+                jumps.append(second)
+        return features, jumped, jumps
+
+    def _run(self, features: Floats, baselines: Indices | list[int]) -> dict[str, Floats]:
+        parameters = self.baselines.parameters
+        return self._model.run(features, self.index, parameters[baselines] if parameters.size else None)
+
+    def _classify(self, judgements: Sequence[Judgement], probabilities: Floats) -> None:
+        saved = probabilities.dot(self._savings).tolist()
+        for each, shares, saving in zip(judgements, probabilities.tolist(), saved, strict=True):
+            each.probabilities, each.savings = shares, saving
+
+    def _score(self, judgements: list[Judgement], baselines: Indices, errors: Floats) -> None:
+        if not self.baselines.remembers:
+            _take_scores(judgements, self.scores.alone(baselines, errors))
+            return
+        due = [each.elapsed == each.elapsed for each in judgements]
+        for batch in in_waves([each.row for each in judgements], due):
+            own, at = [judgements[each] for each in batch.positions], np.array(batch.positions)
+            elapsed, aside = np.array([e.elapsed for e in own]), np.array([not e.moment for e in own])
+            _take_scores(own, self.scores.add(batch, baselines[at], errors[at], elapsed, aside))
+            if moved := [each for each in own if each.elapsed == each.elapsed]:
+                for each, checks in zip(
+                    moved, self.scores.seasons.drifting([e.row for e in moved]), strict=True
+                ):
+                    each.drifting = checks.nonzero()[0].tolist()
+
+    def _decide(self, judgement: Judgement, ignored: Collection[int] = ()) -> None:
+        if judgement.score > 1:
+            scoring = judgement.scoring = self._scoring(judgement, ignored)
+            failed = judgement.failed = find_failures(scoring) if scoring else {}
+            judgement.fields = tuple(failed)
+            judgement.score = max((each.score for each in failed.values()), default=0.0)
         choose_label(judgement, self.kind)
+
+    def _scoring(self, judgement: Judgement, ignored: Collection[int] = ()) -> Scoring | None:
+        """As if the checks that involve the `ignored` fields had passed."""
+        if (scored := judgement.scored) is None:
+            return None
+        scores = scored.scores[judgement.at].tolist()
+        if ignored:
+            checks = zip(scores, self.kind.checks, strict=True)
+            scores = [score * set(ignored).isdisjoint(check.fields) for score, check in checks]
+        return Scoring(self.baselines, judgement.baseline, scored, judgement.at, scores)
 
     def explain_classes(self, judgements: Sequence[Judgement]) -> None:
         """Find the responsible fields of those that got a trained class."""
@@ -123,26 +168,39 @@ class Detector:
 
         names = muted_fields(flagged)
         if names and None not in names:
-            second = self._without(
-                flagged, [i for i, each in enumerate(self.kind.watched) if each.name in names]
-            )
+            second = self._without(flagged, [i for i, e in enumerate(self.kind.watched) if e.name in names])
             if second.label and None not in muted_fields(second):
                 return second
         flagged.muted = bool(names)
         return flagged
 
-    def _without(self, flagged: Judgement, ignored: Collection[int]) -> Judgement:
+    def _without(self, flagged: Judgement, ignored: list[int]) -> Judgement:
         """A second look, as if these fields were beyond suspicion."""
-        second = Judgement(flagged.features, flagged.baseline, flagged.complete)
+        second = replace(flagged, closest=0)
         if self.classifies:
-            second.features = self._blame.calmed(flagged.features, ignored)
-            self.run([second])
-        if (scoring := flagged.scoring) is not None:
-            scoring = scoring.only([set(ignored).isdisjoint(check.fields) for check in self.kind.checks])
-        self.decide(second, scoring)
+            second.features = self._blame.calmed(flagged.features, self._blame.columns[ignored].any(axis=0))
+            self._classify([second], self._run(second.features[None], [second.baseline])[PROBABILITIES])
+        self._decide(second, ignored)
         self.explain_classes([second])
-        second.features, second.packed, second.errors = flagged.features, flagged.packed, flagged.errors
+        second.features = flagged.features
         return second
+
+    def scoring(self, judgement: Judgement) -> Scoring | None:
+        return judgement.scoring or self._scoring(judgement)
+
+    def errors_of(self, recent: Floats, baseline: int) -> Floats:
+        """The checks' errors in a source's latest records, worked out again from those alone."""
+        fields = len(self.kind.fields)
+        gaps = recent[:, fields] if self.kind.context else recent[:, -1]
+        features = self._features_of(Table(), recent[:, :fields], recent[:, -1], gaps)
+        return self._run(features, [baseline] * len(recent))[DEVIATIONS]
+
+    def _features_of(self, table: Table, values: Floats, times: Floats, gaps: Floats) -> Floats:
+        count, zeros = np.arange(1.0, len(times) + 1), np.zeros(len(times))
+        columns = times, times, np.fmax.accumulate(times), gaps, count, count, zeros, zeros
+        batch, moments = Batch([], [0] * len(times)), Moments(*(each[:, None] for each in columns))
+        with np.errstate(all="ignore"):
+            return np.ascontiguousarray(self.context.extend(table, batch, values, moments).features)
 
     def verdict(self, record: Record, judgement: Judgement) -> Verdict:
         found = self.classes[judgement.label]
@@ -160,8 +218,13 @@ class Detector:
             verdict.fault, verdict.muted = found.kind == "fault", judgement.muted
             verdict.family, verdict.location = found.family, found.location
             verdict.closest = self.classes[judgement.closest].name if judgement.closest else None
-            verdict.reasons = reasons(judgement, self.norms(judgement.baseline), record.values)
-        if not judgement.complete:
-            fields = zip(self.kind.fields, judgement.features, strict=False)
+            verdict.reasons = reasons(judgement, self.baselines, record.values)
+        if not (judgement.complete or record.partial):
+            fields = zip(self.kind.fields, judgement.values, strict=True)
             verdict.missing = tuple(field.name for field, value in fields if field.required and isnan(value))
         return verdict
+
+
+def _take_scores(judgements: Sequence[Judgement], scored: Scored) -> None:
+    for at, (each, score) in enumerate(zip(judgements, scored.scores.max(axis=1).tolist(), strict=True)):
+        each.scored, each.at, each.score = scored, at, score

@@ -1,11 +1,10 @@
 """Which fields are responsible for a trained class."""
 
-from collections.abc import Iterable, Sequence
-from math import log
+from collections.abc import Sequence
 
 import numpy as np
 
-from cps_edge.arrays import as_matrix, packer
+from cps_edge.arrays import Floats, Mask
 from cps_edge.detect.judgement import Judgement
 from cps_edge.model.session import PROBABILITIES, Model
 
@@ -21,51 +20,33 @@ class Blame:
         self._model, self._kind = model, kind
         described = model.manifest.kinds[kind]
         watched, context = described.watched, described.context_features
-        self._pack = packer(described.width)
         typical = [each.typical for each in watched] + [each.typical for each in context]
-        self._typical = np.array([typical], dtype=np.float64)
-        self._spread = np.array([[field.spread or 1e-9 for field in watched] + [1.0] * len(context)])
+        self._typical = np.array(typical, dtype=np.float64)
+        self._spread = np.array([field.spread or 1e-9 for field in watched] + [1.0] * len(context))
         owners = [*range(len(watched)), *(feature.field for feature in context)]
-        self._owned = np.equal.outer(owners, range(len(watched))).astype(np.float64)
-        self._ordinary: list[list[tuple[int, float]]] = [[] for _ in watched]
-        """For each field, its columns and their typical values."""
-        for column, owner in enumerate(owners):
-            self._ordinary[owner].append((column, self._typical.item(column)))
+        self.columns: Mask = np.equal.outer(range(len(watched)), owners)
+        """By field, the columns that are its own or come from its past."""
+        self._owned = self.columns.T.astype(np.float64)
 
-    def calmed(self, features: list[float], fields: Iterable[int]) -> list[float]:
-        """The row as it would be if these fields, and their past, were ordinary. What is missing stays so."""
-        row = features.copy()
-        for field in fields:
-            for column, typical in self._ordinary[field]:
-                if row[column] == row[column]:
-                    row[column] = typical
-        return row
+    def calmed(self, features: Floats, columns: Mask) -> Floats:
+        """Rows as they would be if these columns were ordinary. What is missing stays so."""
+        return np.where(columns & (features == features), self._typical, features)
 
     def explain(self, judgements: Sequence[Judgement]) -> None:
         """Give each the few fields whose return to ordinary most weakens its label against normal."""
-        tried = list(map(_oddest, self._oddness(judgements)))
-        rows = [
-            self._pack(*self.calmed(each.features, (field,)))
-            for each, fields in zip(judgements, tried, strict=True)
-            for field in fields
-        ]
-        labels = [each.label for each, fields in zip(judgements, tried, strict=True) for _ in fields]
-        trials = self._model.run(as_matrix(rows), self._kind)[PROBABILITIES] + _TINY
-        calm_odds = iter((trials[np.arange(len(rows)), labels] / trials[:, 0]).tolist())
-        for each, fields in zip(judgements, tried, strict=True):
-            odds = (each.probabilities[each.label] + _TINY) / (each.probabilities[0] + _TINY)
-            each.fields = _strongest([(log(next(calm_odds) / odds), field) for field in fields])
-
-    def _oddness(self, judgements: Sequence[Judgement]) -> list[list[float]]:
-        """How far each field of each row is from its usual values."""
-        distances = np.abs(as_matrix([each.packed for each in judgements]) - self._typical) / self._spread
-        oddness: list[list[float]] = np.log1p(np.fmax(distances, 0.0)).dot(self._owned).tolist()
-        return oddness
-
-
-def _oddest(oddness: list[float]) -> list[int]:
-    odd = [field for field, distance in enumerate(oddness) if distance]
-    return sorted(odd, key=oddness.__getitem__, reverse=True)[:_TRIALS] or [0]
+        features = np.array([each.features for each in judgements])
+        oddness = np.log1p(np.fmax(abs(features - self._typical) / self._spread, 0.0)).dot(self._owned)
+        oddest = (-oddness).argsort(kind="stable")[:, :_TRIALS]
+        counts = np.minimum(np.maximum(np.add.reduce(oddness > 0, axis=1), 1), _TRIALS)
+        records, ranks = (np.arange(oddest.shape[1]) < counts[:, None]).nonzero()
+        rows = self.calmed(features[records], self.columns[oddest[records, ranks]])
+        trials = self._model.run(rows, self._kind)[PROBABILITIES] + _TINY
+        labels = np.array([each.label for each in judgements])[records]
+        odds = [(e.probabilities[e.label] + _TINY) / (e.probabilities[0] + _TINY) for e in judgements]
+        changes = np.log(trials[np.arange(len(rows)), labels] / trials[:, 0] / np.array(odds)[records])
+        each_change = iter(changes.tolist())
+        for each, fields, count in zip(judgements, oddest.tolist(), counts.tolist(), strict=True):
+            each.fields = _strongest([(next(each_change), field) for field in fields[:count]])
 
 
 def _strongest(changes: list[tuple[float, int]]) -> tuple[int, ...]:

@@ -1,10 +1,9 @@
 """Which fields have failed a check, and which of them is the likeliest cause."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from math import log1p
 
 from cps_edge.detect.judgement import Failure
-from cps_edge.detect.norms import FieldCheck
 from cps_edge.detect.scores import Scoring
 
 PAST_A_LIMIT = 100.0
@@ -22,7 +21,7 @@ def find_failures(scoring: Scoring) -> dict[int, Failure]:
     A false reading also fails the checks that predict other fields from it, and may fail those first. What
     tells the cause from the rest is that it is odd by its own past too, even where that alone would pass.
     """
-    checks, scores = scoring.norms.checks, scoring.scores.tolist()
+    checks, scores = scoring.baselines.checks, scoring.scores
     failing = [(_PLAINEST.get(checks[at].kind, 0), score, at) for at, score in enumerate(scores) if score > 1]
     failures: dict[int, Failure] = {}
     inputs: dict[int, Failure] = {}
@@ -36,7 +35,7 @@ def find_failures(scoring: Scoring) -> dict[int, Failure]:
         inputs.update(dict.fromkeys(check.fields, Failure(index, score)))
     if len(inputs) < 2:
         return failures
-    suspicion = {field: _suspicion(scoring.norms.by_field.get(field, ()), scores) for field in inputs}
+    suspicion = _suspicions(scoring, inputs)
     cause, *ranked = sorted(filter(suspicion.get, inputs), key=suspicion.__getitem__, reverse=True)
     independent = {checks[at].fields[0] for *_, at in failing if cause not in checks[at].fields[1:]}
     others = {
@@ -45,12 +44,16 @@ def find_failures(scoring: Scoring) -> dict[int, Failure]:
     return {cause: failures.get(cause, inputs[cause])} | others
 
 
-def _suspicion(checks: Iterable[FieldCheck], scores: list[float]) -> float:
-    """That the field with these checks is the cause; 0 if it is not even near to failing."""
-    highest = oddness = 0.0
-    for index, usual, stands_alone in checks:
+def _suspicions(scoring: Scoring, fields: Collection[int]) -> dict[int, float]:
+    """That each of these fields is the cause; 0 if it is not even near to failing."""
+    highest, oddness = dict.fromkeys(fields, 0.0), dict.fromkeys(fields, 0.0)
+    usuals = scoring.baselines.usual[scoring.baseline].tolist()
+    for check, score, usual in zip(scoring.baselines.checks, scoring.scores, usuals, strict=True):
         # How near a value is to a limit that was set, and not learned, says nothing.
-        if (score := scores[index]) > 1 or (usual and score):
-            highest = max(highest, score)
-            oddness = max(oddness, stands_alone * score / (usual + _LEAST_USUAL))
-    return (oddness + _LEAST_USUAL) * log1p(highest) if highest > _NEARLY else 0.0
+        if (field := check.fields[0]) in highest and (score > 1 or (usual and score)):
+            highest[field] = max(highest[field], score)
+            oddness[field] = max(oddness[field], (len(check.fields) == 1) * score / (usual + _LEAST_USUAL))
+    return {
+        field: (oddness[field] + _LEAST_USUAL) * log1p(score) if score > _NEARLY else 0.0
+        for field, score in highest.items()
+    }

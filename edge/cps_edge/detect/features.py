@@ -1,373 +1,151 @@
-"""The kinds of context feature. Each follows one field of one stream, looks only back and has bounded state.
+"""The context features that a model may ask for, each in terms of `Past`, for all fields at once."""
 
-Most see only the records that carry their field, and stay as they were in between. Those that predictions use
-see the others too, since a prediction from a stale value would be wrong.
-"""
+from collections.abc import Callable
+from math import tau
+from typing import Any
 
-from functools import lru_cache
-from math import cos, inf, isnan, nan, remainder, sin, tau
+import numpy as np
 
-from cps_edge.arrays import packer
-from cps_edge.detect.precision import rounding_step
-from cps_edge.detect.seen import NEVER, Seen
+from cps_edge.arrays import Floats
+from cps_edge.detect.past import ROUND, Past
+from cps_edge.detect.seen import NEVER
 from cps_edge.input.clock import DAY
-from cps_edge.model.manifest import ContextKind, Field
+from cps_edge.model.manifest import ContextKind
 
-_pack = packer(1)
+Feature = Callable[[Past, int], Floats]
+"""It takes the feature's span."""
 
-
-class Feature:
-    __slots__ = ("_previous",)
-    SEES_GAPS = False
-    """It is also given the records that lack its field, as NaN."""
-
-    def __init__(self, field: Field, span: int) -> None:
-        self._previous = nan
-
-    def step(self, value: float, time: float) -> float:
-        raise NotImplementedError
+BRIDGED = 30
+"""A hole in a field's past is bridged from a value up to so many records back."""
 
 
-class Last(Feature):
-    """The last known value."""
-
-    __slots__ = ()
-
-    def step(self, value: float, time: float) -> float:
-        return value
-
-
-class Previous(Feature):
-    """The value before the last known one."""
-
-    __slots__ = ()
-
-    def step(self, value: float, time: float) -> float:
-        previous, self._previous = self._previous, value
-        return previous
-
-
-class Change(Feature):
-    """The value less the one before it."""
-
-    __slots__ = ()
-
-    def step(self, value: float, time: float) -> float:
-        change, self._previous = value - self._previous, value
-        return change
-
-
-class Before(Previous):
-    """The value in the record before."""
-
-    __slots__ = ()
-    SEES_GAPS = True
-
-
-class Step(Change):
-    """The change since the record before."""
-
-    __slots__ = ()
-    SEES_GAPS = True
-
-
-class PastStep(Feature):
-    """The step before this one."""
-
-    __slots__ = ("_step",)
-    SEES_GAPS = True
-
-    def __init__(self, field: Field, span: int) -> None:
-        self._previous = self._step = nan
-
-    def step(self, value: float, time: float) -> float:
-        past, self._step, self._previous = self._step, value - self._previous, value
-        return past
-
-
-class Stride(Feature):
+def stride(past: Past, span: int = 1) -> Floats:
     """The change since the last known value, shared among the records that it took."""
-
-    __slots__ = ("_records",)
-    SEES_GAPS = True
-
-    def __init__(self, field: Field, span: int) -> None:
-        self._previous, self._records = nan, 1
-
-    def step(self, value: float, time: float) -> float:
-        stride = (value - self._previous) / self._records
-        self._previous, self._records = (self._previous, self._records + 1) if isnan(value) else (value, 1)
-        return stride
+    return (past.values - past.latest.value) / (past.moments.slot - past.latest.slot)
 
 
-class PastMean(Feature):
+def _past_mean(past: Past, span: int) -> Floats:
     """The mean of the last `span` values before this one. A wild value is forgotten as soon as it is out."""
-
-    __slots__ = ("_missed", "_span", "_values")
-    SEES_GAPS = True
-
-    def __init__(self, field: Field, span: int) -> None:
-        self._values: list[float] = []
-        self._span, self._missed = span, 0
-
-    def step(self, value: float, time: float) -> float:
-        values = self._values
-        if isnan(value):
-            self._missed = min(self._missed + bool(values), self._span)
-            return nan
-        while self._missed:  # A hole is bridged, so that the mean is still of the same stretch of time.
-            values.append(values[-1] + (value - values[-1]) / (self._missed + 1))
-            self._missed -= 1
-        del values[: -self._span]
-        mean = sum(values) / len(values) if values else nan
-        values.append(value)
-        return mean
+    means: Floats = past.lags(span)[:, :-1].sum(axis=1) / span
+    holed = np.isnan(means) & past.known
+    if holed.any():
+        # A hole is bridged, so that the mean is still of the same stretch of time.
+        values = _interpolated(past.lags(max(span, BRIDGED)).swapaxes(1, 2)[holed])[:, -span - 1 : -1]
+        means[holed] = np.nansum(values, axis=1) / (values == values).sum(axis=1)
+    return np.where(past.known, means, np.nan)
 
 
-class Switched(Feature):
+def _interpolated(rows: Floats) -> Floats:
+    """Along rows that end in a known value."""
+    places, known = np.arange(rows.shape[1]), rows == rows
+    left = np.maximum.accumulate(places * known, axis=1)
+    right = np.minimum.accumulate(np.where(known, places, places[-1])[:, ::-1], axis=1)[:, ::-1]
+    first, last = np.take_along_axis(rows, left, 1), np.take_along_axis(rows, right, 1)
+    filled: Floats = first + (last - first) * (places - left) / np.maximum(right - left, 1)
+    return filled
+
+
+def _switched(past: Past, span: int = 1) -> Floats:
     """1 if the value differs from the last known one, and otherwise 0."""
-
-    __slots__ = ()
-    SEES_GAPS = True
-
-    def step(self, value: float, time: float) -> float:
-        if isnan(value):
-            return nan
-        previous, self._previous = self._previous, value
-        return 0.0 if value == previous or isnan(previous) else 1.0
+    return np.where(past.known, past.has_past & (past.values != past.previous), np.nan)
 
 
-class Rate(Feature):
+def _rate(past: Past, span: int) -> Floats:
     """A counter's rise a second. It is unknown across a reset."""
-
-    __slots__ = ("_time",)
-
-    def __init__(self, field: Field, span: int) -> None:
-        self._previous, self._time = nan, -inf
-
-    def step(self, value: float, time: float) -> float:
-        if time <= self._time:
-            return nan
-        rate = (value - self._previous) / (time - self._time)
-        self._previous, self._time = value, time
-        return rate if rate >= 0 else nan
+    seconds = past.moments.clock - past.latest.clock
+    later = past.known & ~(past.has_past & (seconds <= 0))
+    rates = (past.values - past.hold("counted", past.values, later)[0]) / seconds
+    return np.where(later & (rates >= 0), rates, np.nan)
 
 
-@lru_cache(maxsize=4096)
-def _near_range(field: Field) -> tuple[float, float, float]:
-    """One wild value would spoil an average for hundreds of records, so values are held between these two.
-
-    The third is their distance. Like the next function's, the numbers are shared by all sources.
-    """
-    if field.low is None or field.high is None:
-        return -inf, inf, inf
-    margin = field.high - field.low or 1.0
-    lowest, highest = field.low - margin, field.high + margin
-    return lowest, highest, highest - lowest
-
-
-@lru_cache(maxsize=4096)
-def _resting(field: Field) -> tuple[float, float, float, float]:
-    """The least move that shows, where the ends of the range begin, and the step of round numbers."""
-    coarsest = rounding_step(field)
-    band = max(field.step, min(coarsest, 0.01)) / 2
-    return band, (field.low or 0) + band, (field.high or 0) - band, coarsest if coarsest > field.step else inf
-
-
-class Mean(Feature):
+def _mean(past: Past, span: int) -> Floats:
     """The moving average of about `span` values, this one included."""
-
-    __slots__ = ("_count", "_highest", "_lowest", "_mean", "_span")
-
-    def __init__(self, field: Field, span: int) -> None:
-        self._previous, self._mean = nan, 0.0
-        self._count, self._span = 0, span
-        self._lowest, self._highest, _ = _near_range(field)
-
-    def step(self, value: float, time: float) -> float:
-        if not self._lowest <= value <= self._highest:
-            value = self._lowest if value < self._lowest else self._highest
-        if self._count < self._span:
-            self._count += 1
-        self._mean += (value - self._mean) / self._count
-        return self._mean
+    return past.average("mean", past.values.clip(past.layout.lowest, past.layout.highest), span)
 
 
-class Deviation(Mean):
+def _deviation(past: Past, span: int) -> Floats:
     """The value less the moving average before it."""
-
-    __slots__ = ()
-
-    def step(self, value: float, time: float) -> float:
-        deviation, self._previous = value - self._previous, Mean.step(self, value, time)
-        return deviation
+    return past.values - past.hold(f"mean before, over {span}", _mean(past, span), past.known)[0]
 
 
-class Volatility(Mean):
+def _volatility(past: Past, span: int) -> Floats:
     """The moving average of how far the value moves from one record to the next."""
-
-    __slots__ = ()
-
-    def __init__(self, field: Field, span: int) -> None:
-        super().__init__(field, span)
-        self._lowest, self._highest = 0.0, _near_range(field)[2]
-
-    def step(self, value: float, time: float) -> float:
-        move, self._previous = abs(value - self._previous), value
-        return nan if isnan(move) else Mean.step(self, move, time)
+    moves = np.minimum(abs(past.values - past.previous), past.layout.highest - past.layout.lowest)
+    return past.average("move", moves, span)
 
 
-class SinceChange(Feature):
+def _novelty(past: Past, span: int) -> Floats:
+    """The share of about `span` values that had not occurred lately."""
+    return past.average("novelty", np.where(past.known, past.age == NEVER, np.nan), span, from_zero=True)
+
+
+def _since_change(past: Past, span: int) -> Floats:
     """Seconds since the value changed, this record aside."""
-
-    __slots__ = ("_changed",)
-
-    def __init__(self, field: Field, span: int) -> None:
-        self._previous = nan
-        self._changed: float | None = None
-
-    def step(self, value: float, time: float) -> float:
-        since = NEVER if self._changed is None else time - self._changed
-        if value != self._previous:
-            self._changed = None if isnan(self._previous) else time
-            self._previous = value
-        return since
+    return np.fmin(past.since("switched", _switched(past) == 1)[0], NEVER)
 
 
-class Duration(Feature):
-    """Seconds for which the value has been what it is now."""
-
-    __slots__ = ("_since",)
-
-    def __init__(self, field: Field, span: int) -> None:
-        self._previous = self._since = nan
-
-    def step(self, value: float, time: float) -> float:
-        if value != self._previous:
-            self._previous, self._since = value, time
-        return time - self._since
-
-
-class Stillness(Feature):
-    """Seconds since the value last moved by more than its last decimal place can show.
+def _stillness(past: Past, span: int) -> Floats:
+    """Seconds since the value last moved.
 
     They are negative at a value where a working sensor may rest: zero, an end of its range, or a round
     number, as all are if live values are rounded more coarsely than history. So each case has its own limit.
     """
-
-    __slots__ = ("_band", "_high", "_low", "_rounding", "_since")
-    SEES_GAPS = True
-    ROUND = 1e-6
-
-    def __init__(self, field: Field, span: int) -> None:
-        self._previous = self._since = nan
-        self._band, self._low, self._high, self._rounding = _resting(field)
-
-    def step(self, value: float, time: float) -> float:
-        if not abs(value - self._previous) <= self._band:
-            if isnan(value):
-                return nan
-            self._previous, self._since = value, time
-            return 0.0
-        is_round = abs(remainder(value, self._rounding)) <= min(self.ROUND * self._rounding, self._band)
-        return time - self._since if self._low < value < self._high and not is_round else self._since - time
+    values, layout = past.values, past.layout
+    seconds = past.since("moved", past.moved)[1]
+    from_round = abs(values - (values / layout.rounding).round() * layout.rounding)
+    inside = (layout.low + layout.band < values) & (values < layout.high - layout.band)
+    working = inside & (from_round > np.minimum(ROUND * layout.rounding, layout.band))
+    return np.where(past.known, np.where(working, seconds, 0 - seconds), np.nan)
 
 
-class DaySine(Feature):
-    """The time of day as a wave with `span` crests a day. Like the next two, it ignores its field."""
-
-    __slots__ = ("_pace",)
-
-    def __init__(self, field: Field, span: int) -> None:
-        self._pace = span * tau / DAY
-
-    def step(self, value: float, time: float) -> float:
-        return sin(time % DAY * self._pace)
+def _absence(past: Past, span: int) -> Floats:
+    """How many records in a row have lacked the field. One that is held is not missed before it first comes."""
+    since_start = np.where(past.layout.held, 0.0, past.moments.records)
+    absent = np.where(past.has_past, past.moments.records - past.latest.records, since_start)
+    return np.where(past.known, 0.0, absent)
 
 
-class DayCosine(DaySine):
-    __slots__ = ()
-
-    def step(self, value: float, time: float) -> float:
-        return cos(time % DAY * self._pace)
+def is_weekend(local_time: Any) -> Any:
+    """For a number or an array. The epoch was a Thursday."""
+    return (local_time // DAY + 5) % 7 < 2
 
 
-class Weekend(Feature):
-    __slots__ = ()
-
-    def step(self, value: float, time: float) -> float:
-        return float(is_weekend(time))
+def _day_angle(past: Past, crests: int) -> Floats:
+    return past.local_time % DAY * (crests * tau / DAY)
 
 
-def is_weekend(time: float) -> bool:
-    """In UTC. The epoch was a Thursday."""
-    return time // DAY % 7 in (2, 3)
-
-
-class SinceSeen(Feature):
-    """Seconds since this very value last occurred, among the latest distinct ones."""
-
-    __slots__ = ("_age", "_memory")
-
-    def follow(self, leader: "SinceSeen | None") -> None:
-        """Take the answers of another on the same field, which is stepped first; or else keep a memory."""
-        self._memory = leader or Seen(timed=True)
-
-    def step(self, value: float, time: float) -> float:
-        memory = self._memory
-        # Adding 0 makes -0.0 the same as 0.0.
-        self._age: float = memory.age(_pack(value + 0.0), time) if isinstance(memory, Seen) else memory._age
-        return self._age
-
-
-class Novelty(SinceSeen):
-    """The share of about `span` values that had not occurred lately."""
-
-    __slots__ = ("_span",)
-
-    def __init__(self, field: Field, span: int) -> None:
-        self._previous, self._span = 0.0, span
-
-    def step(self, value: float, time: float) -> float:
-        self._previous += ((SinceSeen.step(self, value, time) == NEVER) - self._previous) / self._span
-        return self._previous
-
-
-class Absence(Feature):
-    """How many records in a row have lacked the field."""
-
-    __slots__ = ()
-    SEES_GAPS = True
-
-    def __init__(self, field: Field, span: int) -> None:
-        self._previous = 0.0
-
-    def step(self, value: float, time: float) -> float:
-        self._previous = self._previous + 1 if isnan(value) else 0.0
-        return self._previous
-
-
-KINDS: dict[ContextKind, type[Feature]] = {
-    "last": Last,
-    "previous": Previous,
-    "change": Change,
-    "rate": Rate,
-    "mean": Mean,
-    "deviation": Deviation,
-    "volatility": Volatility,
-    "since_change": SinceChange,
-    "since_seen": SinceSeen,
-    "novelty": Novelty,
-    "absence": Absence,
-    "before": Before,
-    "step": Step,
-    "past_step": PastStep,
-    "stride": Stride,
-    "past_mean": PastMean,
-    "switched": Switched,
-    "duration": Duration,
-    "stillness": Stillness,
-    "day_sine": DaySine,
-    "day_cosine": DayCosine,
-    "weekend": Weekend,
+OF_EVERY_RECORD: dict[ContextKind, Feature] = {
+    "before": lambda past, _: past.lag(1),
+    "step": lambda past, _: past.values - past.lag(1),
+    "past_step": lambda past, _: past.lag(1) - past.lag(2),
+    "past_mean": _past_mean,
+    "stride": lambda past, _: np.where(past.has_past, stride(past), np.nan),
+    "switched": _switched,
+    "stillness": _stillness,
+    "absence": _absence,
 }
+"""Those that predictions use, since a prediction from a stale value would be wrong."""
+
+OF_KNOWN_VALUES: dict[ContextKind, Feature] = {
+    "last": lambda past, _: past.values,
+    "previous": lambda past, _: past.previous,
+    "change": lambda past, _: past.values - past.previous,
+    "rate": _rate,
+    "mean": _mean,
+    "deviation": _deviation,
+    "volatility": _volatility,
+    "novelty": _novelty,
+    "since_seen": lambda past, _: past.age,
+    "since_change": _since_change,
+    "duration": lambda past, _: past.since("began", past.known & (past.values != past.previous))[1],
+}
+"""These stay as they were in a record that lacks their field."""
+
+OF_THE_CALENDAR: dict[ContextKind, Feature] = {
+    "day_sine": lambda past, crests: np.sin(_day_angle(past, crests)),
+    "day_cosine": lambda past, crests: np.cos(_day_angle(past, crests)),
+    "weekend": lambda past, _: is_weekend(past.local_time) + 0 * past.local_time,
+}
+"""These ignore their field, and give a single column."""
+
+FEATURES = OF_EVERY_RECORD | OF_KNOWN_VALUES | OF_THE_CALENDAR

@@ -1,13 +1,19 @@
 """What the detector works out about one record, step by step."""
 
 from collections.abc import Mapping, Sequence
+from math import nan
+from types import MappingProxyType
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct
 
 from cps_edge.arrays import Floats
-from cps_edge.detect.scores import Scoring
-from cps_edge.model.manifest import Baseline
+from cps_edge.detect.scores import Scored, Scoring
+from cps_edge.detect.table import NOBODY
+from cps_edge.detect.timeline import Moment
+
+_NOTHING = np.empty(0)
 
 
 class Failure(NamedTuple):
@@ -20,32 +26,46 @@ class Failure(NamedTuple):
 
 
 class Judgement(Struct, eq=False, gc=False):
-    features: list[float]
-    """The graph's input. Its first columns are `Kind.watched`."""
-    baseline: Baseline
+    values: Sequence[float]
+    """The kind's fields, encoded."""
+    baseline: int
+    """Its source's row in the kind's baselines."""
     complete: bool = True
     """It has every required value. The classifier never saw a row without one, so it is not asked."""
-    steps: list[float] | None = None
-    """For a record without context, a second row that holds how far its fields have moved."""
+    row: int = NOBODY
+    """Its source's row in the kind's table."""
+    moment: Moment | None = None
+    """Without one it is judged by itself, and is no part of its source's past."""
+    elapsed: float = nan
+    """If its source's limits are due to move, the seconds since they last did."""
 
-    packed: bytes = b""
-    """`features` as float64, as the graph was given them."""
+    alone: bool = False
+    """Its kind has context, and it got none."""
+    recent: Floats | None = None
+    place: int = 0
+    """Its source's latest records are those of `recent` up to here."""
     probabilities: Sequence[float] = (1.0,)
     savings: Sequence[float] = ()
     """For each class, the expected cost that calling it saves over calling the record normal."""
-    errors: Floats | None = None
-    """For each check."""
-    scoring: Scoring | None = None
+    scored: Scored | None = None
+    at: int = 0
+    """Its place in `scored`."""
     score: float = 0.0
     """The highest of any check. Above 1, it fails."""
+    drifting: list[int] | None = None
+    """If its source's limits have just moved, the checks that pass only by that."""
 
     label: int = 0
     """A position in the kind's classes; one past the last is `unknown`."""
     confidence: float = 0.0
+    # The rest is only for a record that is not normal.
+    features: Floats = _NOTHING
+    """The graph's input. Its first columns are `Kind.watched`."""
+    scoring: Scoring | None = None
     closest: int = 0
     """For `unknown`, the likeliest attack class. Otherwise, or if none was trained, 0."""
     fields: tuple[int, ...] = ()
-    """The responsible fields as positions in `Kind.watched`, the strongest first; none if it is normal."""
-    failed: Mapping[int, Failure] = {}
+    """The responsible fields as positions in `Kind.watched`, the strongest first."""
+    failed: Mapping[int, Failure] = MappingProxyType({})
     """The fields that fail a check, whatever the label. The likeliest cause comes first."""
     muted: bool = False

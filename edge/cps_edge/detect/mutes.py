@@ -6,7 +6,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from cps_edge.errors import UserError
-from cps_edge.input.assembler import stem
+from cps_edge.input.clock import CLOCK_IS_SET
+from cps_edge.input.plan import stem
 from cps_edge.model.manifest import UNKNOWN, Manifest
 
 
@@ -24,7 +25,7 @@ class Mute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def in_force(self, now: float) -> bool:
         """`now` is the gateway's time. A record's own could be forged to fall inside an old mute."""
-        return now < self.until.timestamp()
+        return CLOCK_IS_SET < now < self.until.timestamp()
 
     def covers(self, source: str, label: str) -> bool:
         return self.source in (None, source, stem(source)) and self.label in (None, label)

@@ -6,11 +6,11 @@ from math import inf, isnan
 
 from cps_edge.detect.explain import FEW
 from cps_edge.detect.judgement import Judgement
-from cps_edge.detect.norms import Norms
 from cps_edge.detect.precision import significant
 from cps_edge.detect.scores import Scoring
 from cps_edge.detect.verdict import Reason
 from cps_edge.input.clock import format_duration
+from cps_edge.model.baselines import Baselines
 from cps_edge.model.manifest import SPANS
 
 OF_VALUES = ("range", "limit", "flood")
@@ -34,9 +34,11 @@ _BASES = {
 }
 
 
-def reasons(judgement: Judgement, norms: Norms, values: Mapping[str, object]) -> tuple[Reason, ...]:
+def reasons(judgement: Judgement, baselines: Baselines, values: Mapping[str, object]) -> tuple[Reason, ...]:
+    checks, fields = baselines.checks, baselines.fields(judgement.baseline)
+
     def reason(index: int) -> Reason:
-        field, encoded = norms.fields[index], float(judgement.features[index])
+        field, encoded = fields[index], judgement.features.item(index)
         if field.vocabulary is not None:
             found = Reason(field.name, None if isnan(encoded) else str(values[field.name])[:80], field.usual)
         else:
@@ -46,15 +48,15 @@ def reasons(judgement: Judgement, norms: Norms, values: Mapping[str, object]) ->
             found.check = "classifier"
             return found
         check = judgement.failed[index].check
-        found.check = norms.checks[check].kind
-        if (checked := norms.checks[check].fields[0]) != index:
-            found.detail = f"The likeliest cause of an unexpected {norms.fields[checked].name}."
-        elif norms.baseline.limits:  # Format 1 kept its limits inside the graph.
+        found.check = checks[check].kind
+        if (checked := checks[check].fields[0]) != index:
+            found.detail = f"The likeliest cause of an unexpected {fields[checked].name}."
+        elif baselines.in_units:
             _describe(found, judgement.scoring, check)
         return found
 
     def is_gross(index: int) -> bool:
-        return norms.checks[judgement.failed[index].check].kind in ("range", "limit", "values")
+        return checks[judgement.failed[index].check].kind in ("range", "limit", "values")
 
     blamed, failed = judgement.fields, tuple(judgement.failed)
     if blamed and blamed == failed:
@@ -76,12 +78,10 @@ def expected_band(
 
 
 def _describe(reason: Reason, scoring: Scoring, index: int) -> None:
-    norms, span = scoring.norms, scoring.shortest_failure(index)
-    check, average = norms.checks[index], scoring.average(index, span)
+    fields, span = scoring.baselines.fields(scoring.baseline), scoring.shortest_failure(index)
+    check, average = scoring.baselines.checks[index], scoring.average(index, span)
     low, high = scoring.limits(index, span)
-    others = ", ".join([norms.fields[each].name for each in check.fields[1:4]]) + ", ..." * (
-        len(check.fields) > 4
-    )
+    others = ", ".join([fields[each].name for each in check.fields[1:4]]) + ", ..." * (len(check.fields) > 4)
     lasting = f" over about {SPANS[span]} records" * (span > 0)
     if check.kind in OF_NUMBERS and isinstance(reason.value, float):
         least, most = expected_band(check.kind, reason.value, average, SPANS[span], (low, high))
@@ -92,12 +92,14 @@ def _describe(reason: Reason, scoring: Scoring, index: int) -> None:
         reason.expected = significant(shown[0]), significant(shown[1])
         side, bound = ("Above", most) if average > high else ("Below", least)
         basis = _BASES[check.kind].format(
-            others=others, last=norms.fields[check.fields[-1]].name, also=others and f" and {others}"
+            others=others, last=fields[check.fields[-1]].name, also=others and f" and {others}"
         )
         reason.detail = f"{side} {bound:.6g}{lasting}, {basis}."
     elif check.values:
-        field, (start, count) = norms.fields[check.fields[0]], check.values
-        allowed = list(dict.fromkeys(norms.parameters[start : start + count].tolist()))
+        field, (start, count) = fields[check.fields[0]], check.values
+        allowed = list(
+            dict.fromkeys(scoring.baselines.parameters[scoring.baseline, start : start + count].tolist())
+        )
         words = [
             field.vocabulary[int(each)] if field.vocabulary else f"{each:.9g}" for each in allowed[:_LISTED]
         ]

@@ -1,129 +1,137 @@
-"""Accumulating one source's errors into scores.
+"""Accumulating errors into scores.
 
 Each check's error is averaged over the last 1, 4, 16 and 64 records, and each average has its own limits. A
 gross error passes the first at once, and a small one that lasts passes the last. A check's score is the
 largest of the four as a multiple of its limit, so above 1 it fails.
-
-On so few numbers numpy's time goes into each call, and several times over if it has to broadcast. So all that
-a normal record touches has one shape: by side (above, below), span and check. Both sides' averages agree.
 """
 
-from collections.abc import Sequence
-from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from cps_edge.arrays import Floats, Indices
-from cps_edge.detect.norms import Norms
-from cps_edge.detect.seasons import NOTABLE, Band, SavedSeasons, Seasons
+from cps_edge.arrays import Floats, Indices, Mask
+from cps_edge.detect.batch import Array, Batch
+from cps_edge.detect.seasons import NOTABLE, Seasons
+from cps_edge.detect.table import Table
+from cps_edge.model.baselines import LARGEST_ERROR, Baselines
 from cps_edge.model.manifest import SPANS
 
-_GROSS = 10.0
-_KEPT_IF_GROSS = np.array([1, 1, 0.25, 0.25])[:, None]
+CLEARING_RECORDS = 10
+"""Averages are capped, so that a score is back under 1 so many records after its cause has gone."""
+
+_SPANS = np.array(SPANS, dtype=np.float32)[:, None]
+_CAPS = np.exp(CLEARING_RECORDS / _SPANS)
+_GROSS, _HIGHEST = 10.0, 1e30
+_KEPT_IF_GROSS = np.array([1, 1, 0.25, 0.25], dtype=np.float32)[:, None]
 """A gross error needs no long average to show it, and would only linger in one."""
 
 
-class Scoring(Struct, eq=False, gc=False):
-    """One record's scores, and what they came from. None of its arrays is changed later."""
+class Scored(NamedTuple):
+    """A batch's scores, and what they came from. Arrays are by record first, and by check last."""
 
-    norms: Norms
-    band: Band
-    averages: Floats
-    """By side, span and check. NaN where the check could not be run."""
-    by_span: Floats
-    """The score of each of those."""
-    worst: float
-    _scores: Floats | None = None
-
-    @property
-    def scores(self) -> Floats:
-        """By check."""
-        if self._scores is None:
-            self._scores = np.maximum.reduce(self.by_span.reshape(-1, len(self.band.low)), initial=0.0)
-        return self._scores
-
-    def only(self, checks: Sequence[bool]) -> "Scoring":
-        """As if the other checks had passed."""
-        by_span = self.by_span * checks
-        return Scoring(self.norms, self.band, self.averages, by_span, max(by_span.max().item(), 0.0))
-
-    def average(self, check: int, span: int) -> float:
-        return self.averages.item(0, span, check)
-
-    def limits(self, check: int, span: int) -> tuple[float, float]:
-        """Between which the average over `SPANS[span]` had to stay."""
-        band, stretch = self.band, self.band.stretch.item(check)
-        return (
-            band.low.item(check) - stretch * self.norms.below.item(span, check),
-            band.high.item(check) + stretch * self.norms.above.item(span, check),
-        )
-
-    def shortest_failure(self, check: int) -> int:
-        """The first span at which a failed check is past its limits."""
-        for span in range(self.norms.spans):
-            if self.by_span.item(0, span, check) > 1 or self.by_span.item(1, span, check) > 1:
-                return span
-        return 0
+    scores: Array
+    by_span: Array
+    """NaN where a check could not be run."""
+    errors: Floats
+    averages: Array
+    """By span. Like `band`, they are distances from the check's centre."""
+    band: Array | None
+    """The low and high edge between which an error scores 0, and the factor on the limits beyond them."""
 
 
 class Scores:
-    __slots__ = ("_averages", "_kept", "_places", "_taken", "norms", "seasons")
+    def __init__(self, baselines: Baselines) -> None:
+        self.baselines, self.table = baselines, Table()
+        self._shape = (len(SPANS), len(baselines.checks))
+        self.seasons = Seasons(baselines, self.table)
 
-    def __init__(self, norms: Norms) -> None:
-        self.norms, self.seasons = norms, Seasons(norms)
-        self._places, self._taken, self._kept = _averaging(norms.spans, len(norms.centres))
-        self._averages = norms.centres[self._places]
+    def alone(self, baselines: Indices, errors: Floats) -> Scored:
+        """For a model that remembers nothing."""
+        offsets, reach = self._offsets(baselines, errors)[:, None], self.baselines.reach[baselines, :, :1]
+        by_span = np.maximum(offsets / reach[:, 0], -offsets / reach[:, 1])
+        return Scored(_highest(by_span), by_span, errors, offsets, None)
 
-    def restore(self, saved: SavedSeasons) -> None:
-        self.seasons.restore(saved)
-        self._averages = self.seasons.centres[self._places]
+    def add(self, batch: Batch, baselines: Indices, errors: Floats, elapsed: Floats, aside: Mask) -> Scored:
+        """A record that is `aside` is scored by itself, and leaves no trace.
 
-    def look(self, errors: Floats) -> Scoring:
-        """The scores if these were the next errors, in which NaN is a check that could not be run."""
-        return self._score(errors)[0]
+        `elapsed` is from `Timeline.season`. A record that has a number there must be its source's first here.
+        """
+        state = self.table.column("averages", self._shape, dtype=np.float32)
+        if len(due := np.flatnonzero(elapsed == elapsed)):
+            self.seasons.advance(batch.rows[due], baselines[due], elapsed[due], state[batch.rows[due]])
+        offsets, band = self._offsets(baselines, errors)[:, None], self.seasons.band[batch.rows]
+        reach = self.baselines.reach[baselines] * band[:, 2:, None]
+        low, high = band[:, :1], band[:, 1:2]
+        skipped = np.isnan(offsets) | aside[:, None, None]
+        values = np.where(skipped, np.float32(0), offsets).repeat(len(SPANS), axis=1)
+        spans = np.where(skipped, np.float32(np.inf), _SPANS)
 
-    def add(self, errors: Floats, clock: float, following: bool) -> Scoring:
-        """The same, and they are taken as the next."""
-        seasons, seasonal = self.seasons, self.norms.follows_seasons
-        if seasonal and not seasons.since <= clock < seasons.due:
-            seasons.advance(clock, self._averages[0], following)
-        scoring, self._averages = self._score(errors)
-        if seasonal and scoring.worst > NOTABLE:
-            seasons.note(scoring.scores)
-        if scoring.worst > 1 and self.norms.spans > 1:
-            self._cap(scoring)
-        return scoring
+        def score(averages: Array) -> Array:
+            by_span: Array = np.maximum((averages - high) / reach[:, 0], (low - averages) / reach[:, 1])
+            return by_span
 
-    def _score(self, errors: Floats) -> tuple[Scoring, Floats]:
-        """With the averages to go on from, which stay as they were for a check that could not be run."""
-        band = self.seasons.band
-        averages = lasting = errors[self._places]
-        if self.norms.spans > 1:
-            averages *= self._taken
-            averages += self._averages * self._kept
-        by_span = averages - band.edges
-        by_span *= band.weights
-        worst = by_span.item(by_span.argmax())
-        if worst != worst:  # argmax gives a NaN if there is one.
-            unknown, lasting = np.isnan(by_span), averages.copy()
-            np.putmask(lasting, unknown, self._averages)
-            np.putmask(by_span, unknown, 0.0)
-            worst = by_span.item(by_span.argmax())
-        return Scoring(self.norms, band, averages, by_span, worst if worst > 0 else 0.0), lasting
+        def accumulate(caps: tuple[Array, Array] | None) -> tuple[Scored, Array]:
+            averages, ends = batch.average(state[batch.sources], values, spans, caps)
+            np.copyto(averages, np.float32(np.nan), where=skipped)
+            averages[:, :1] = offsets
+            by_span = score(averages)
+            return Scored(_highest(by_span), by_span, errors, averages, band), ends
 
-    def _cap(self, scoring: Scoring) -> None:
-        band, (below, above) = scoring.band, self.norms.caps
-        reach = np.where(scoring.scores > _GROSS, _KEPT_IF_GROSS, 1.0) * band.stretch
-        capped = np.minimum(
-            np.maximum(self._averages[0], band.low - below * reach), band.high + above * reach
-        )
-        self._averages = np.array([capped, capped])
+        scored, ends = accumulate(None)
+        if (worst := scored.scores.max()) > 1:  # Caps lie beyond the limits, so most batches need none.
+            gross = _highest(score(values / _SPANS))[:, None, None] > _GROSS
+            caps = np.where(reach < np.inf, reach * _CAPS, reach[:, :, :1])
+            caps *= np.where(gross, _KEPT_IF_GROSS, np.float32(1))
+            np.copyto(caps, np.float32(np.inf), where=skipped[:, None])
+            scored, ends = accumulate((low - caps[:, 1], high + caps[:, 0]))
+        state[batch.sources] = ends
+        if worst > NOTABLE:
+            self.seasons.note(batch, np.where(aside[:, None], np.float32(0), scored.scores))
+        return scored
+
+    def restore(self, row: int, seasons: dict[str, bytes]) -> None:
+        """Averages start where the source's errors have lately been."""
+        state = self.table.column("averages", self._shape, dtype=np.float32)
+        state[row] = self.seasons.restore(row, seasons)
+
+    def _offsets(self, baselines: Indices, errors: Floats) -> Array:
+        offsets = errors - self.baselines.centres[baselines]
+        return np.minimum(np.maximum(offsets, -LARGEST_ERROR), LARGEST_ERROR).astype(np.float32)
 
 
-@lru_cache(maxsize=256)
-def _averaging(spans: int, checks: int) -> tuple[Indices, Floats, Floats]:
-    """By side, span and check: which error an average takes, its share, and the share that is kept."""
-    _, span, check = np.indices((2, spans, checks), dtype=np.intp)
-    taken = 1 / np.array(SPANS, dtype=np.float64)[span]
-    return check.copy(), taken, 1 - taken
+def _highest(by_span: Array) -> Array:
+    highest: Array = np.minimum(np.fmax.reduce(by_span, axis=1, initial=0), np.float32(_HIGHEST))
+    return highest
+
+
+class Scoring(Struct, eq=False, gc=False):
+    """One record's scores, for when it has to be explained."""
+
+    baselines: Baselines
+    baseline: int
+    scored: Scored
+    at: int
+    scores: list[float]
+    """By check."""
+
+    def average(self, check: int, span: int) -> float:
+        if not span:
+            return self.scored.errors.item(self.at, check)
+        offset: float = self.scored.averages.item(self.at, span, check)
+        return self.baselines.centres.item(self.baseline, check) + offset
+
+    def limits(self, check: int, span: int) -> tuple[float, float]:
+        """Between which the average over `SPANS[span]` had to stay."""
+        band, centre = self.scored.band, self.baselines.centres.item(self.baseline, check)
+        low, high, stretch = (0.0, 0.0, 1.0) if band is None else band[self.at, :, check].tolist()
+        above, below = self.baselines.reach[self.baseline, :, span, check].tolist()
+        least, most = centre + low - stretch * below, centre + high + stretch * above
+        # A reach has seven digits, so a limit of 0 would be shown as a millionth of the centre.
+        slight = 1e-6 * abs(centre)
+        return least if abs(least) > slight else 0.0, most if abs(most) > slight else 0.0
+
+    def shortest_failure(self, check: int) -> int:
+        """The first span at which a failed check is past its limits."""
+        scores = self.scored.by_span[self.at, :, check].tolist()
+        return next((span for span, score in enumerate(scores) if score > 1), 0)

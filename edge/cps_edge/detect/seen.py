@@ -1,47 +1,54 @@
-"""The latest distinct values of something in a stream, which are most of what a source keeps."""
+"""The latest distinct values of something in a stream.
 
-from array import array
+A value is known by its checksum, so one new value in 17 million passes for a recent one.
+"""
+
 from zlib import crc32
+
+import numpy as np
+
+from cps_edge.arrays import Floats
+from cps_edge.detect.batch import Batch
+from cps_edge.detect.table import Table
 
 REMEMBERED = 256
 NEVER = 1e9
 """Stands for the seconds since something that the stream has not shown."""
-_AT_FIRST = 8
-"""Enough for a setting. Beyond it all the room is taken at once, since growing by steps leaves holes."""
-_MARK_BYTES = 4
-_UNUSED = bytes(_MARK_BYTES)
+_MARK = 4
+"""The bytes of a checksum."""
 
 
-class Seen:
-    """A value is known by its checksum, so one new value in 17 million passes for a recent one.
+def ages(batch: Batch, table: Table, name: str, rows: Floats, clock: Floats | None = None) -> list[float]:
+    """The seconds since each row last occurred, or NEVER. Without a clock, 0 for one that has occurred.
 
-    A dictionary of the values themselves would take eight times the room.
+    With a clock, a row that has a missing value is passed over.
     """
-
-    __slots__ = ("_marks", "_times")
-
-    def __init__(self, *, timed: bool) -> None:
-        self._marks = bytearray(_UNUSED * _AT_FIRST)
-        """In the order in which they last occurred."""
-        self._times = array("d", [0.0] * _AT_FIRST * timed)
-
-    def age(self, value: bytes, time: float) -> float:
-        """Note a value. Returns the seconds since it last occurred (0 if they are not kept), or NEVER."""
-        mark = (crc32(value) or 1).to_bytes(_MARK_BYTES)
-        at = self._marks.find(mark)
-        while at > 0 and at % _MARK_BYTES:
-            at = self._marks.find(mark, at + 1)
-        age = NEVER if at < 0 else time - self._times[at // _MARK_BYTES] if self._times else 0.0
-        if at < 0 and len(self._marks) == _AT_FIRST * _MARK_BYTES and not self._marks.startswith(_UNUSED):
-            self._widen(REMEMBERED - _AT_FIRST)
-        at = max(at, 0)
-        self._marks[at:] = self._marks[at + _MARK_BYTES :] + mark
-        if self._times:
-            del self._times[at // _MARK_BYTES]
-            self._times.append(time)
-        return age
-
-    def _widen(self, places: int) -> None:
-        self._marks = bytearray(_UNUSED * places) + self._marks
-        if self._times:
-            self._times = array("d", [0.0] * places) + self._times
+    all_marks = table.column(name, (REMEMBERED * _MARK,), dtype=np.uint8)
+    marks = bytearray(all_marks[batch.sources])
+    all_times = table.column(f"{name}, times", (REMEMBERED * (clock is not None),))
+    times = all_times[batch.sources]
+    ticks, stamps = [] if clock is None else clock[:, 0].tolist(), memoryview(times.reshape(-1))
+    skipped = np.isnan(rows).any(axis=1).tolist() if ticks else [False] * len(rows)
+    content, size, found = rows.tobytes(), rows[0].nbytes, [NEVER] * len(rows)
+    for number, run in enumerate(batch.each_run()):
+        start = number * REMEMBERED * _MARK
+        end = start + REMEMBERED * _MARK
+        for record in run:
+            if skipped[record]:
+                continue
+            mark = (crc32(content[record * size : (record + 1) * size]) or 1).to_bytes(_MARK)
+            at = marks.find(mark, start, end)
+            while at > 0 and at % _MARK:
+                at = marks.find(mark, at + 1, end)
+            if at >= 0:
+                found[record] = ticks[record] - stamps[at // _MARK] if ticks else 0.0
+            # They are kept in the order in which they last occurred, so the first makes way for a new one.
+            at = max(at, start)
+            marks[at:end] = marks[at + _MARK : end] + mark
+            if ticks:
+                last = end // _MARK - 1
+                stamps[at // _MARK : last] = stamps[at // _MARK + 1 : last + 1]
+                stamps[last] = ticks[record]
+    all_marks[batch.sources] = np.frombuffer(marks, np.uint8).reshape(len(times), -1)
+    all_times[batch.sources] = times
+    return found

@@ -1,1 +1,1 @@
-"""From messages to records. Nothing here depends on a model."""
+"""From messages to records."""

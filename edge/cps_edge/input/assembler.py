@@ -1,250 +1,264 @@
-"""From readings to records: which source each belongs to, and when its row is due."""
+"""From messages to records: by the plan for the topics that it knows, and by a few fixed rules for others."""
 
 import math
-from collections import OrderedDict
-from collections.abc import Collection, Sequence
-from typing import Protocol
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
-from cps_edge.input.assembly import Assembly
+from cps_edge.input.intake import Intake
+from cps_edge.input.join import Held, Rows
+from cps_edge.input.plan import ROOTS, Plan, Route, overruled, stem
 from cps_edge.input.reading import Reading
-from cps_edge.input.record import Record
-from cps_edge.input.sender import Sender
-from cps_edge.input.settings import MAX_TEXT, Joining
+from cps_edge.input.record import Message, Notice, Record
+from cps_edge.input.settings import MAX_TEXT, InputSettings, JoinMode
 
-ROOTS = ("sensors/", "controllers/")
-"""Topics that differ only in these are one source."""
-PATIENCE = 4
-"""A row that is expected to complete waits so many times longer, so that a delay does not tear it."""
-_MOST_SENDERS = 4096
-_TOO_MANY_SENDERS = f"over the limit of {_MOST_SENDERS} topics or series in a source, or of a name's length"
+STALE_SECONDS = 900.0
+"""The least for which a polled value is good: three times the slowest usual reporting period."""
+_FORGOTTEN_SECONDS = 3_600.0
 _MOST_JOINED_VALUES = 1_000_000
+_MOST_NOTICES, _NAMED = 20_000, 32
 
 
-class Store(Protocol):
-    """Where assemblies are kept: the table of sources."""
+class Wanted(NamedTuple):
+    """What a model has a use for."""
 
-    limit: str
-    """What last left something without room, in words."""
-
-    def assembly(self, name: str, *, create: bool) -> Assembly | None: ...
-
-    def reserve(self, assembly: Assembly, values: int) -> bool:
-        """Make room for more held values, or give some back."""
+    kinds: Sequence[frozenset[str]] = ()
+    """Each one's fields."""
+    sources: Mapping[str, int] = {}
+    """The kind of each one that it knows."""
 
 
-class Needs:
-    """What the reader of the rows can tell about them. A recording can tell nothing."""
-
-    def is_whole(self, assembly: Assembly) -> bool:
-        """Whether a source's first row has all that is wanted, and need not wait for further parts."""
-        return False
-
-    def keeps_apart(self, one: Collection[str], other: Collection[str]) -> bool:
-        """Whether two topics with these fields are no parts of one source, whatever their names."""
-        return False
-
-    def may_join(self, assembly: Assembly) -> bool:
-        """Whether it could have `partners`."""
-        return False
-
-    def partners(self, assembly: Assembly) -> tuple[str, Sequence[Assembly]] | None:
-        """A source that this one and others make up together, though their names do not say so."""
-        return None
-
-
-def stem(topic: str) -> str | None:
-    """What sensors/pump3 and controllers/pump3 have in common."""
-    return (topic.partition("/")[2] or None) if topic.startswith(ROOTS) else None
-
-
-def _alone(reading: Reading) -> list[Record]:
-    return [reading.alone()] if reading.event or reading.error else []
-
-
-def _without_room(reading: Reading, limit: str) -> list[Record]:
-    reading.error = limit
-    return _alone(reading)
+class _Planned(NamedTuple):
+    route: Route
+    fields: frozenset[str]
+    source: str
 
 
 class Assembler:
-    def __init__(self, joining: Joining, store: Store) -> None:
-        self.needs = Needs()
-        self._joining, self._store = joining, store
-        # For each length of wait, the open rows and when each last grew, oldest first.
-        self._hasty: OrderedDict[Assembly, float] = OrderedDict()
-        self._patient: OrderedDict[Assembly, float] = OrderedDict()
-        self._queues = ((joining.wait, self._hasty), (joining.wait * PATIENCE, self._patient))
+    def __init__(self, settings: InputSettings, plan: Plan | None = None, wanted: Wanted = Wanted()) -> None:  # noqa: B008
+        self.settings = settings = overruled(plan.input, settings) if plan else settings
+        self.intake, self._rows = Intake(settings), Rows(settings.join.wait, settings.join.stale)
+        self.counts = Counter(dict.fromkeys(("messages_held", "messages_retained", "messages_ignored"), 0))
+        self.notices: deque[Notice] = deque(maxlen=_MOST_NOTICES)
+        self.overhear: Callable[[Reading], None] | None = None
+        """Is shown each reading as it was sent."""
+        self.held_values = 0
+        self._held: dict[str, Held] = {}
+        self._wanted, self._fields = wanted, frozenset[str]().union(*wanted.kinds)
+        self.intake.decoder.fields = self._fields
+        self._has_plan, self._swept = plan is not None, -math.inf
+        self._routes: dict[tuple[str, str], _Planned] = {}
+        self.planned: dict[str, tuple[tuple[str, Route], ...]] = {}
+        """Each source's topics."""
+        for route in plan.routes if plan else ():
+            fields = frozenset(route.fields)
+            for topic, source in route.topics:
+                source = topic if source == topic else source  # One copy serves both.
+                self._routes[topic, source] = _Planned(route, fields, source)
+                self.planned[source] = (*self.planned.get(source, ()), (topic, route))
 
     @property
     def deadline(self) -> float | None:
-        """When `due` next has something, by the monotonic clock."""
-        if not (self._hasty or self._patient):
-            return None
-        return min(next(iter(rows.values())) + wait for wait, rows in self._queues if rows)
+        """When something next falls due, by the monotonic clock."""
+        rows, messages = self._rows.deadline, self.intake.decoder.deadline
+        return rows if messages is None else messages if rows is None else min(rows, messages)
 
-    def due(self, now: float = math.inf) -> list[Record]:
-        """The rows that have waited long enough by `now`; by default, every open one."""
-        rows = []
-        while (self._hasty or self._patient) and (deadline := self.deadline) is not None and deadline <= now:
-            _, queue = min(
-                (each for each in self._queues if each[1]),
-                key=lambda each: next(iter(each[1].values())) + each[0],
-            )
-            assembly, _ = queue.popitem(last=False)
-            if assembly.fresh:
-                rows.append(self._close(assembly))
-        return rows
+    def assemble(self, messages: Iterable[Message], until: float = -math.inf) -> list[Record]:
+        """Take messages, and then the rows that fall due by the monotonic time `until`."""
+        records = []
+        for message in self.intake.decoder.in_order(messages, until):
+            records += self._rows.due(message.monotonic)
+            readings = self.intake.read(message)
+            if rows := self.add_all(readings):
+                records += rows
+            else:
+                fate = "retained" if message.retained else "held" if readings else "ignored"
+                self.counts[f"messages_{fate}"] += 1
+        return records + self._rows.due(until)
 
-    def add_all(self, readings: Sequence[Reading]) -> list[Record]:
+    def add_all(self, readings: Iterable[Reading]) -> list[Record]:
         """The rows that one message's readings end. A reading that cannot be used is a row with an error."""
         rows: list[Record] = []
         room = _MOST_JOINED_VALUES
         for reading in readings:
             if room < 0:
                 reading.error = f"the message's records have over {_MOST_JOINED_VALUES} values once joined"
-            if reading.error:
-                reading.values = {}
-            for row in self.add(reading):
+            for row in self._add(reading):
                 rows.append(row)
                 room -= len(row.values)
         return rows
 
-    def add(self, reading: Reading) -> list[Record]:
-        if reading.whole or reading.error or self._joining.mode == "off":
-            return _alone(reading)
-        assembly = self._find(reading)
-        if assembly and (row := self._pass_on(assembly, reading)):
-            return [row]
-        sender = self._sender(assembly, reading) if assembly else None
-        if assembly is None or sender is None:
-            return _without_room(reading, _TOO_MANY_SENDERS if assembly else self._store.limit)
-        # With no values, a message can only say that all of its sender's last one are now missing.
-        if (not reading.values and len(sender.parts) != 1) or (
-            reading.retained and sender.knows_better(reading)
-        ):
-            return _alone(reading)
-        growth, characters = sender.growth(reading.values)
-        if growth and not self._store.reserve(assembly, growth):
-            return _without_room(reading, self._store.limit)
-        mode, wait = self._joining.mode or sender.mode(reading), self._joining.wait
-        assembly.senders[reading.sender] = sender
-        rows = []
-        if reading.event and assembly.fresh and assembly.starts_row(sender, reading, mode, wait):
-            rows.append(self._close(assembly))
-            assembly = self._follow(assembly) or assembly
-        assembly.add(sender, reading, mode, characters, wait)
-        if reading.event and assembly.all_reported and (assembly.rows or self.needs.is_whole(assembly)):
-            rows.append(self._close(assembly))
-        elif reading.event:
-            self._schedule(assembly)
+    def saved(self) -> Iterator[tuple[Reading, dict[str, Any]]]:
+        """What is held that the next message would not bring again."""
+        for held in self._held.values():
+            topics = list(held.saved())
+            if held.planned or len(topics) > 1 or any(self._mode(each) != "parts" for each, _ in topics):
+                yield from topics
+
+    def _add(self, reading: Reading) -> list[Record]:
+        if self.overhear:
+            self.overhear(reading)
+        planned = self._routes.get((reading.sender, reading.source))
+        if not (planned or reading.named):
+            planned = self._routes.get((reading.sender, stem(reading.source) or ""))
+        if reading.notice:
+            self._notice(reading, planned.source if planned else reading.source, *reading.notice)
+        if reading.error:
+            reading.values = {}
+            return [reading.alone(planned.source if planned else self._known_as(reading))]
+        if planned and not reading.whole:
+            return self._by_plan(reading, planned)
+        source = reading.source if reading.whole else self._known_as(reading)
+        from_a_table = source in self._wanted.sources and source not in self.planned
+        if self._has_plan and reading.event and not (reading.trusted or from_a_table):
+            self._notice(reading, source, "new-source", f"The plan does not know the topic {reading.sender}.")
+        _keep_only(reading, self._fields)
+        if source in self.planned and not reading.trusted:
+            # It names a source, and is none of that one's topics.
+            return [reading.aside(source)] if reading.event else []
+        return self._by_fixed_rules(reading, source)
+
+    def _mode(self, reading: Reading, route: Route | None = None) -> JoinMode:
+        return reading.mode or self.settings.join.mode or (route.mode if route else reading.join or "parts")
+
+    def _notice(
+        self, reading: Reading, source: str, label: str, detail: str, fields: tuple[str, ...] = ()
+    ) -> None:
+        self.notices.append(Notice(reading.monotonic, source, label, detail, fields))
+
+    def _by_plan(self, reading: Reading, planned: _Planned) -> list[Record]:
+        route, fields, source = planned
+        if reading.retained and route.renamed:  # A snapshot has them under their names in a record.
+            reading.values = {k.removeprefix(f"{reading.sender}."): v for k, v in reading.values.items()}
+        _keep_only(reading, fields)
+        if reading.others and reading.event:
+            detail = f"The plan does not know {', '.join(reading.others[:8])} on {reading.sender}."
+            self._notice(reading, source, "new-field", detail, reading.others[:8])
+        if not (route.timed or reading.trusted):
+            reading.time = None
+        mode = self._mode(reading, route)
+        if route.renamed:
+            reading.values = {route.name_of(reading.sender, k): v for k, v in reading.values.items()}
+        if reading.late or mode == "off" or (mode == "parts" and not route.shared):
+            return [reading.alone(source)] if reading.event else []
+        if not reading.values and (mode != "parts" or reading.others):
+            return []
+        if (held := self._held.get(source)) is None:
+            held = self._held[source] = Held(source, planned=True)
+            for topic, own in self.planned[source]:
+                held.awaited.update(own.name_of(topic, each) for each in own.awaited)
+                held.stale.update((own.name_of(topic, each), seconds) for each, seconds in own.stale.items())
+        covered = (
+            reading.values if mode == "tags" else [route.name_of(reading.sender, e) for e in route.fields]
+        )
+        return self._join(held, reading, covered, mode)
+
+    def _join(
+        self, held: Held, reading: Reading, covered: Iterable[str], mode: JoinMode, settled: bool = True
+    ) -> list[Record]:
+        self.held_values -= len(held.origins)
+        rows = self._rows.add(held, reading, list(covered), mode != "parts", settled=settled)
+        self.held_values += len(held.origins)
         return rows
 
-    def _pass_on(self, assembly: Assembly, reading: Reading) -> Record | None:
-        """A short cut for most devices: one topic, each message of which has all the values."""
-        sender = assembly.senders.get(reading.sender)
-        if not (sender and reading.event and len(assembly.senders) == 1 and not assembly.fresh):
-            return None
-        if (not assembly.rows % PATIENCE and self.needs.may_join(assembly)) or not sender.hold_if_usual(
-            reading
-        ):
-            return None
-        assembly.rows, assembly.steady = assembly.rows + 1, True
-        row = reading.alone()
-        row.source = assembly.name
-        return row
+    # The fixed rules.
 
-    def _find(self, reading: Reading) -> Assembly | None:
-        """The assembly of a reading's source."""
-        assembly = self._store.assembly(reading.source, create=True)
-        while assembly is not None:
-            assembly.heard = reading.monotonic
-            if reading.sender in assembly.senders:
-                break
-            if assembly.joined and (whole := self._follow(assembly)):
-                assembly = whole
-            elif assembly.split and reading.series:
-                assembly = self._device(assembly, reading.series)
-            elif reading.named or not (
-                self._join_namesake(assembly, reading) or self._split(assembly, reading)
+    def _known_as(self, reading: Reading) -> str:
+        """The name that a reading's source had in training, or else its own."""
+        name, known = reading.source, self._wanted.sources
+        if not known or name in known or reading.named:
+            return name
+        names = (stem(name), *(f"{name}/{tag}" for tag in (reading.series or {}).values()))
+        return next((each for each in names if each and each in known and each not in self.planned), name)
+
+    def _is_whole(self, source: str, fields: Mapping[str, object]) -> bool:
+        kinds, kind = self._wanted.kinds, self._wanted.sources.get(source)
+        return any(map(fields.keys().__ge__, kinds if kind is None else kinds[kind : kind + 1]))
+
+    def _by_fixed_rules(self, reading: Reading, source: str) -> list[Record]:
+        mode, topic = self._mode(reading), reading.sender
+        apart = reading.named or source in self._wanted.sources or self.settings.streams
+        key = source if apart else stem(source) or source
+        held = self._held.get(key)
+        own = [name for name, origin in held.origins.items() if origin.sender == topic] if held else []
+        complete = not (own or reading.series) and mode == "parts" and self._is_whole(source, reading.values)
+        useless = not (held or reading.values or mode == "tags")
+        if reading.whole or reading.late or mode == "off" or complete or useless:
+            return [reading.alone(source)] if reading.event else []
+        if held and held.origins and not (reading.values or (own and mode == "parts")):
+            return []
+        rows: list[Record] = []
+        if held and held.origins and not own:
+            if not reading.named and (device := _another_device(held, reading)):
+                reading.source, reading.named = device, True
+                return self._by_fixed_rules(reading, device)
+            if held.name != key and source != held.name:
+                held.name, held.replaces = key, held.name
+        if not (held := self._room_for(held, key, source, reading)):
+            return [reading.alone(source)] if reading.event else []
+        if len(own) < len(held.origins):
+            rows = self._disputed(held, reading)
+        covered = dict.fromkeys((*own, *reading.values) if mode != "tags" else reading.values)
+        if reading.event:
+            held.awaited.update(covered)
+        if mode == "parts" and topic.startswith(ROOTS[0]):
+            pause = reading.monotonic - held.origins[own[0]].monotonic if own else 0.0
+            held.stale.update(dict.fromkeys(covered, max(STALE_SECONDS, 3 * pause)))
+        settled = held.rows > 0 or self._is_whole(source, dict.fromkeys((*held.fresh, *covered)))
+        return self._join(held, reading, covered, mode, settled) + rows
+
+    def _disputed(self, held: Held, reading: Reading) -> list[Record]:
+        """One topic's value never overwrites another's. Where they differ, it is judged by itself."""
+        values, disputed = reading.values, {}
+        for name in [e for e in values if e in held.origins and held.origins[e].sender != reading.sender]:
+            if (value := values.pop(name)) != held.values.get(name) and not (
+                reading.series and name in reading.series
             ):
-                break
-        return assembly
+                disputed[name] = value
+        row = reading.aside(held.name)
+        row.values = disputed
+        return [row] if disputed and reading.event else []
 
-    def _follow(self, part: Assembly) -> Assembly | None:
-        whole = self._store.assembly(part.joined, create=False) if part.joined else None
-        part.joined = whole.name if whole else None
-        return whole
+    def _room_for(self, held: Held | None, key: str, source: str, reading: Reading) -> Held | None:
+        limits, known = self.settings.limits, self._wanted.sources
 
-    def _device(self, topic: Assembly, series: dict[str, str]) -> Assembly | None:
-        name = "/".join([topic.name, *(series.get(key, "") for key in topic.split)])
-        return self._store.assembly(name, create=True) if len(name) <= 2 * MAX_TEXT else None
+        def has_room() -> bool:
+            new = len(reading.values.keys() - held.origins.keys() if held else reading.values)
+            sources = len(self._held) + (not held) - len(known)
+            return not new or (sources <= limits.sources and self.held_values + new <= limits.held_values)
 
-    def _sender(self, assembly: Assembly, reading: Reading) -> Sender | None:
-        if sender := assembly.senders.get(reading.sender):
-            return sender
-        if len(assembly.senders) >= _MOST_SENDERS or len(reading.sender) > 2 * MAX_TEXT:
-            return None
-        # Where the user has named one source, the same readings on another topic are more of its stream.
-        twin = assembly.twin_of(reading.values) if reading.named and self._joining.mode != "tags" else None
-        return twin or Sender(reading)
+        if not (source in known or has_room()):
+            self._forget_strays(reading.monotonic, but=held)
+            if not has_room():
+                self._notice(reading, "", "many-sources", f"The gateway is {limits.exceeded('held_values')}.")
+                return None
+        return held or self._held.setdefault(key, Held(source))
 
-    def _join_namesake(self, assembly: Assembly, reading: Reading) -> bool:
-        name = None if assembly.fixed or assembly.name != reading.source else stem(assembly.name)
-        if name is None or stem(name):
-            return False
-        found = (self._store.assembly(each, create=False) for each in (name, *(r + name for r in ROOTS)))
-        others = [each for each in found if each and each is not assembly and not (each.joined or each.split)]
-        others = [each for each in others if each.name == name or not each.fixed]
-        if self._joining.mode != "tags" and any(self._differs(each, reading) for each in others):
-            return False
-        return bool(others) and self._merge(name, [assembly, *others]) is not None
+    def _forget_strays(self, now: float, but: Held | None) -> None:
+        if now - self._swept < _FORGOTTEN_SECONDS / 6:
+            return
+        self._swept = now
+        for key, held in list(self._held.items()):
+            heard = max((each.monotonic for each in held.origins.values()), default=-math.inf)
+            needed = held is but or held.open or held.planned or key in self._wanted.sources
+            if not needed and now - heard > _FORGOTTEN_SECONDS * max(held.rows, 1):
+                self.held_values -= len(self._held.pop(key).origins)
 
-    def _differs(self, namesake: Assembly, reading: Reading) -> bool:
-        if not namesake.senders or reading.sender in namesake.senders:
-            return False
-        return bool(namesake.twin_of(reading.values)) or self.needs.keeps_apart(
-            namesake.fields, reading.values
-        )
 
-    def _split(self, assembly: Assembly, reading: Reading) -> bool:
-        """Two series on one topic that carry the same readings are two devices."""
-        twin = assembly.twin_of(reading.values) if reading.series else None
-        if not (twin and twin.first.series and reading.series) or twin.first.source != reading.source:
-            return False
-        assembly.split = tuple(sorted({key for key, _ in twin.first.series.items() ^ reading.series.items()}))
-        for sender in list(assembly.senders.values()):
-            if (
-                assembly.split
-                and sender.first.series
-                and (device := self._device(assembly, sender.first.series))
-            ):
-                assembly.hand_over(sender, device)
-                self._schedule(device)
-        return bool(assembly.split)
+def _keep_only(reading: Reading, fields: frozenset[str]) -> None:
+    """What has no use is let go at once, since a small payload can flatten to megabytes of names."""
+    values = reading.values
+    if not fields.issuperset(values):
+        reading.others = tuple(name[:80] for name in islice((e for e in values if e not in fields), _NAMED))
+        reading.values = {name: value for name, value in values.items() if name in fields}
 
-    def _merge(self, name: str, parts: Sequence[Assembly]) -> Assembly | None:
-        if (whole := self._store.assembly(name, create=True)) is None:
-            return None
-        for part in parts:
-            if part is not whole:
-                for sender in list(part.senders.values()):
-                    part.hand_over(sender, whole)
-                part.joined = name
-                self._schedule(whole)
-        return whole
 
-    def _schedule(self, assembly: Assembly) -> None:
-        self._hasty.pop(assembly, None)
-        self._patient.pop(assembly, None)
-        if assembly.fresh:
-            latest = assembly.fresh[-1].latest
-            patient = assembly.steady or latest.time is not None
-            (self._patient if patient else self._hasty)[assembly] = latest.monotonic
-
-    def _close(self, assembly: Assembly) -> Record:
-        if not assembly.rows % PATIENCE and (partners := self.needs.partners(assembly)):
-            assembly = self._merge(*partners) or assembly
-        row = assembly.close(self._joining.stale)
-        if self._hasty or self._patient:
-            self._schedule(assembly)
-        return row
+def _another_device(held: Held, reading: Reading) -> str | None:
+    """Its name, if all the numbers that it sends are another topic's or series' fields already."""
+    numbers = [name for name, value in reading.values.items() if type(value) is not str]
+    if not numbers or not held.origins.keys() >= set(numbers):
+        return None
+    theirs = held.origins[numbers[0]].series or {}
+    tags = [tag for key, tag in (reading.series or {}).items() if theirs.get(key) != tag]
+    return "/".join([reading.source, *tags])[:MAX_TEXT]

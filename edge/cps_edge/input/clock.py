@@ -2,10 +2,13 @@
 
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
+from zoneinfo import ZoneInfo
 
 from cps_edge.errors import BadInput, excerpt
 
 DAY = 86_400
+CLOCK_IS_SET = 1e9
+"""A board with no battery starts in 1970 or 2000. Before this time, in 2001, its clock says nothing."""
 # Epoch seconds reach this in the year 5138, so larger numbers are in a finer unit.
 _LATEST = 1e11
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -46,6 +49,18 @@ def format_time(seconds: float) -> str:
 @lru_cache(maxsize=16)
 def _format_minute(minute: int) -> str:
     return (_EPOCH + timedelta(minutes=minute)).isoformat()[:17]  # Windows' own conversion ends in 3001.
+
+
+def utc_offset(zone: str, time: float) -> float:
+    """In seconds."""
+    return _offset_in_quarter(zone, time // 900) if time == time else 0.0
+
+
+@lru_cache(maxsize=16)
+def _offset_in_quarter(zone: str, quarter: float) -> float:
+    """Clocks change only on a quarter of an hour."""
+    offset = (_EPOCH + timedelta(seconds=900 * quarter)).astimezone(ZoneInfo(zone)).utcoffset()
+    return offset.total_seconds() if offset else 0.0
 
 
 def format_duration(seconds: float) -> str:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cps_edge.errors import BadInput
+from cps_edge.errors import BadInput, excerpt
 from cps_edge.input.conversion import convert, read_time
 from cps_edge.input.formats import make_decoder
 from cps_edge.input.formats.decoder import PADDING
 from cps_edge.input.formats.json import PLAIN
 from cps_edge.input.paths import as_name, fill, topic_pattern
+from cps_edge.input.plan import stem
 from cps_edge.input.reading import Reading, record_key
 from cps_edge.input.record import Message
 from cps_edge.input.recording import REF_KEY, SOURCE_KEY, TIME_KEY, VERSION_KEY
@@ -27,19 +28,19 @@ class Intake:
     def __init__(self, settings: InputSettings) -> None:
         self.decoder = make_decoder(settings)
         self.keys = Keys()
-        self._settings = settings
+        self.settings = settings
         self._ignored = topic_pattern(settings.ignore)
         self._mappings = [(topic_pattern([mapping.topic]), mapping) for mapping in settings.mapping]
 
     def read(self, message: Message) -> list[Reading]:
         """What cannot be read is a reading with an `error`."""
-        topic, limit = message.topic, self._settings.limits.payload_bytes
+        topic, limit = message.topic, self.settings.limits.payload_bytes
         try:
             if len(topic) > MAX_TEXT:
                 raise BadInput(f"the topic is longer than {MAX_TEXT} characters")
             if len(message.payload) > limit:
-                raise self._settings.limits.exceeded("payload_bytes")
-            if self._settings.ignore and self._ignored.fullmatch(topic):
+                raise self.settings.limits.exceeded("payload_bytes")
+            if self.settings.ignore and self._ignored.fullmatch(topic):
                 self.decoder.overhear(message)
                 return []
             mapping = self._mapping(topic)
@@ -73,34 +74,64 @@ class Intake:
 
     def _identify(self, reading: Reading, topic: str, mapping: Mapping) -> None:
         """Give a reading its ref, field names, source and time, or else an error."""
-        reading.sender = reading.source
+        reading.sender, reading.mode = reading.source, mapping.mode
         if reading.series:
             reading.sender += "".join(f",{key}={text}" for key, text in reading.series.items())
         ref = reading.values.get(REF_KEY)
         if type(ref) in (int, float) or (type(ref) is str and len(ref) <= MAX_TEXT):
             reading.ref = ref
         try:
-            if mapping.source:
-                reading.source = fill(mapping.source, topic, (reading.values, *reading.labels))
-                reading.named = True
-            if mapping.fields:
-                convert(reading, mapping.fields)
+            if mapping is not PLAIN:
+                _apply(mapping, reading, topic)
             self._take_keys(reading, mapping)
         except BadInput as error:
             reading.error = str(error)
+        if reading.damage and not reading.notice:
+            reading.notice = (
+                "input-damaged",
+                f"Part of a message cannot be read: {reading.damage}. The rest is judged.",
+            )
         reading.labels = ()  # They hold the whole message, and a reading may be kept.
 
     def _take_keys(self, reading: Reading, mapping: Mapping) -> None:
         values, keys = reading.values, self.keys
         for key in keys.source:
             if (name := values.pop(key, None)) is not None and not reading.named:
-                reading.source, reading.named = as_name(name), True
+                _consider_source(reading, key, name)
         for key in keys.time:
             if (time := values.pop(key, None)) is not None and reading.time is None:
-                reading.time = read_time(time, mapping.time_format)
+                try:
+                    reading.time = read_time(time, mapping.time_format)
+                except BadInput as error:
+                    reading.damage = str(error)
         if not keys.ref_is_value:
             values.pop(REF_KEY, None)
-        reading.whole = values.pop(VERSION_KEY, None) is not None
+        reading.whole = values.pop(VERSION_KEY, None) is not None and reading.trusted
+
+
+def _apply(mapping: Mapping, reading: Reading, topic: str) -> None:
+    if mapping.source:
+        reading.source, reading.named = fill(mapping.source, topic, (reading.values, *reading.labels)), True
+    if mapping.fields:
+        convert(reading, mapping.fields)
+    if mapping.field:
+        reading.join = "tags"
+
+
+def _consider_source(reading: Reading, key: str, name: object) -> None:
+    """A payload says who it is from. The broker's ACL vouches only for its topic."""
+    if reading.trusted:
+        reading.source, reading.named = as_name(name), True
+    elif str(name).removesuffix(".0") not in (
+        reading.source,
+        stem(reading.source),
+        *reading.source.split("/"),
+    ):
+        reading.notice = (
+            "wrong-source",
+            f"A payload on {reading.source} says that it is from {excerpt(name)}, and is judged by its topic. "
+            f'If the topic does carry several devices, map it with source = "{{{key}}}".',
+        )
 
 
 def unreadable(message: Message, error: str, limit: int | None = None) -> Reading:
@@ -110,7 +141,7 @@ def unreadable(message: Message, error: str, limit: int | None = None) -> Readin
 
 def _stamp(reading: Reading, message: Message) -> Reading:
     reading.arrived, reading.monotonic, reading.qos = message.arrived, message.monotonic, message.qos
-    reading.payload_bytes = len(message.payload)
+    reading.trusted = message.trusted
     if message.retained:
         reading.retained, reading.event = True, False
     return reading

@@ -24,9 +24,9 @@ class Reading(Struct, gc=False):
     series: dict[str, str] | None = None
     """What tells apart the senders that share a topic, such as the tags of line protocol."""
     named: bool = False
-    """The payload or a mapping gave the source, so it is never joined with another."""
+    """A mapping gave the source, or a row from the user's own file did."""
     whole: bool = False
-    """It is a row already, as the lines of a recording are."""
+    """It is a row already, from a recording."""
     event: bool = True
     """Otherwise it changes held values and makes no record."""
     error: str | None = None
@@ -40,19 +40,35 @@ class Reading(Struct, gc=False):
     """The topic whose mapping applies, if that is not the message's."""
     labels: tuple[dict[str, Any], ...] = ()
     """Where a template may look for the source, besides the values."""
+    mode: JoinMode | None = None
+    """How its mapping says that it is to be joined."""
+    notice: tuple[str, str] | None = None
+    """The label and detail of a health alert that it calls for."""
+    others: tuple[str, ...] = ()
+    """Some names of the values that were of no use."""
     # These are its message's.
     arrived: float = 0.0
     monotonic: float = 0.0
     qos: int = 0
     retained: bool = False
-    payload_bytes: int = 0
+    trusted: bool = False
 
-    def alone(self) -> Record:
+    def alone(self, source: str | None = None) -> Record:
         timed = self.time is not None
         time = self.arrived if self.time is None else self.time
-        return Record(
-            self.key, self.source, time, self.values, self.ref, timed, self.monotonic, self.qos, self.error
+        now = time if self.trusted else self.monotonic
+        record = Record(
+            self.key, source or self.source, time, self.values, now, self.arrived, self.ref, timed
         )
+        record.qos, record.error, record.aside, record.others = self.qos, self.error, self.late, self.others
+        record.trusted = self.trusted
+        return record
+
+    def aside(self, source: str) -> Record:
+        """A record of these values only, which is judged by itself."""
+        record = self.alone(source)
+        record.aside = record.partial = True
+        return record
 
     def content(self) -> bytes:
         return _encode((self.values, self.time, self.ref))

@@ -1,6 +1,6 @@
 """What moves along the record path."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -9,11 +9,13 @@ class Message(Struct, gc=False):
     topic: str
     payload: bytes
     arrived: float
-    """Epoch seconds. Only for showing, since a gateway's wall clock can jump."""
+    """Epoch seconds. They give the time of day and nothing else, since a gateway's wall clock can jump."""
     retained: bool = False
     qos: int = 0
     monotonic: float = 0.0
     """When it arrived by the monotonic clock, which ages and pauses go by."""
+    trusted: bool = False
+    """It is a row from the user's own file, and so is believed about its source and its time."""
 
 
 class Record(Struct, gc=False):
@@ -24,17 +26,34 @@ class Record(Struct, gc=False):
     time: float
     """Epoch seconds: its own time, or else that of its arrival."""
     values: dict[str, Any]
+    monotonic: float
+    arrived: float
     ref: str | int | float | None = None
     timed: bool = True
     """Whether `time` is its own."""
-    monotonic: float = 0.0
     qos: int = 0
     error: str | None = None
     """Why it could not be read, or with values, why some are absent."""
-    fresh: frozenset[str] | None = None
-    """The fields that were reported for this row, if others are only held."""
-    disputed: dict[str, str] | None = None
-    """Where two topics gave one field different values: the name that each loser's has, and the field."""
+    aside: bool = False
+    """It is no next step of its source, and is judged by itself."""
+    partial: bool = False
+    """It is not meant to have the source's other fields."""
+    others: tuple[str, ...] = ()
+    """Some names of the fields that the model has no use for."""
+    replaces: str | None = None
+    """What its source was called until now."""
+    trusted: bool = False
+    """It comes from the user's own file, so its own time stands for that of its arrival."""
+
+
+class Notice(NamedTuple):
+    """Something that a message showed about its source, for a health alert."""
+
+    monotonic: float
+    source: str
+    label: str
+    detail: str
+    fields: tuple[str, ...] = ()
 
 
 class Rejection(Struct, omit_defaults=True, gc=False, kw_only=True):

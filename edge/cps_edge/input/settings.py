@@ -67,11 +67,12 @@ class Mapping(Table, frozen=True):
     source: Paths = ()
     field: str | None = None
     fields: dict[str, str | Conversion] = {}
+    mode: JoinMode | None = None
 
 
 class Joining(Table, frozen=True):
     mode: JoinMode | None = None
-    """By default, what suits the format and each sender's behaviour."""
+    """By default, what the plan says or the format implies."""
     wait: Annotated[float, Meta(gt=0, le=86_400)] = 0.5
     stale: Seconds | None = None
 
@@ -83,12 +84,6 @@ class Limits(Table, frozen=True):
     values: Positive = 100_000
     sources: Positive = 10_000
     held_values: Positive = 200_000
-
-    def passed_by(self, sources: int, held_values: int) -> str | None:
-        """The limit that holding so much would break."""
-        return (
-            "sources" if sources > self.sources else "held_values" if held_values > self.held_values else None
-        )
 
     def exceeded(self, limit: str) -> BadInput:
         what = _LIMITED[limit]

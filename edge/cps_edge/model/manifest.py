@@ -1,18 +1,21 @@
 """What a model file says about itself. docs/model-format.md gives an overview."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import zip_longest
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 from msgspec.structs import asdict, replace
 
 from cps_edge.errors import UserError
+from cps_edge.input.plan import Plan
 from cps_edge.model.format_1 import as_site
 from cps_edge.stored import check_version
 
 # Raise FORMAT whenever an older gateway would misread a new file, and keep reading every earlier one.
-FORMAT = 2
+FORMAT = 3
 METADATA_KEY = "cps-detect"
 UNKNOWN = "unknown"
 SPANS = (1, 4, 16, 64)
@@ -44,6 +47,8 @@ class Field(Part, frozen=True):
     """The last decimal place that the history uses, such as 0.01; 0 if it looks unrounded."""
     usual: tuple[str, ...] = ()
     """The commonest words of a text field."""
+    held: bool = False
+    """It is sent only now and then, so a gateway that has just started may not know it."""
 
 
 class Class(Part, frozen=True):
@@ -101,6 +106,8 @@ class ContextPlan(Part, frozen=True):
     """So many records of a fresh stream are judged alone."""
     repeat: Field | None = None
     """If given, another: 1 where all of a record's values are those of a recent one, as in a replay."""
+    timezone: str | None = None
+    """The IANA name of the zone that times of day are in. By default, UTC."""
 
     @property
     def derived(self) -> tuple[Field, ...]:
@@ -297,6 +304,8 @@ class Kind(Part, frozen=True, kw_only=True):
 class Manifest(Part, frozen=True):
     format: int
     kinds: Annotated[tuple[Kind, ...], Meta(min_length=1)]
+    plan: Plan | None = None
+    """How the site's messages become records, if the model was fitted on a log."""
 
     @property
     def kind(self) -> Kind:
@@ -310,12 +319,36 @@ class _Versioned(Struct):
     format: Annotated[int, Meta(ge=1)]
 
 
-def parse_manifest(text: str | bytes) -> Manifest:
-    try:
-        found = msgspec.json.decode(text, type=_Versioned).format
-        check_version(found, FORMAT, "it")
-        if found == 1:
+def parse_manifest(text: str | bytes | memoryview) -> Manifest:
+    with reading_manifest():
+        if _format(text) == 1:
             return msgspec.convert(as_site(msgspec.json.decode(text)), Manifest)
         return msgspec.json.decode(text, type=Manifest)
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+
+
+def parse_outline(text: memoryview) -> tuple[Manifest, list[dict[str, Raw]]]:
+    """The manifest without its baselines, and each kind's baselines as JSON.
+
+    As Python objects, those of a large site would take more memory than the rest of the gateway.
+    """
+    with reading_manifest():
+        if _format(text) == 1:
+            return parse_manifest(text), [{}]
+        outer = msgspec.json.decode(text, type=dict[str, Raw])
+        kinds = msgspec.json.decode(outer.pop("kinds", b"[]"), type=list[dict[str, Raw]])
+        baselines = [msgspec.json.decode(each.pop("baselines", b"{}"), type=dict[str, Raw]) for each in kinds]
+        return parse_manifest(msgspec.json.encode({**outer, "kinds": kinds})), baselines
+
+
+@contextmanager
+def reading_manifest() -> Iterator[None]:
+    try:
+        yield
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise UserError(f"its manifest is damaged ({error}); export the model again") from None
+
+
+def _format(text: str | bytes | memoryview) -> int:
+    found = msgspec.json.decode(text, type=_Versioned).format
+    check_version(found, FORMAT, "it")
+    return found

@@ -4,12 +4,22 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import onnxruntime
 
 from cps_edge.arrays import Floats, Mask
 from cps_edge.errors import UserError
-from cps_edge.model.manifest import METADATA_KEY, Manifest, parse_manifest
+from cps_edge.model.baselines import Baselines
+from cps_edge.model.manifest import (
+    METADATA_KEY,
+    Baseline,
+    Manifest,
+    parse_manifest,
+    parse_outline,
+    reading_manifest,
+)
+from cps_edge.model.metadata import split_metadata
 
 INPUT = "features"
 BASELINE = "baseline"
@@ -39,40 +49,19 @@ def disagreeing_rows(actual: Floats, expected: Floats) -> Mask:
     return ~agreeing
 
 
-class SingleRows:
-    """Runs a kind's graph on one row at a time, in buffers that are set up once. Plants send them so."""
-
-    def __init__(
-        self, session: onnxruntime.InferenceSession, inputs: dict[str, Any], outputs: dict[str, Floats]
-    ) -> None:
-        self._run, self._binding = session.run_with_iobinding, session.io_binding()
-        for name, buffer in inputs.items():
-            self._binding.bind_ortvalue_input(name, onnxruntime.OrtValue.ortvalue_from_numpy(buffer))
-        for name, buffer in outputs.items():
-            self._binding.bind_ortvalue_output(name, onnxruntime.OrtValue.ortvalue_from_numpy(buffer))
-        self._inputs, self._features = inputs, inputs[INPUT].data.cast("B")
-        self._parameters: Floats | None = None
-        self._outputs = [each[0] for each in outputs.values()]
-
-    def run(self, features: bytes, parameters: Floats) -> list[Floats]:
-        """From packed features, the probabilities and any deviations. The next call overwrites them."""
-        self._features[:] = features
-        if parameters is not self._parameters and len(parameters):
-            self._inputs[BASELINE][0] = self._parameters = parameters
-        self._run(self._binding)
-        return self._outputs
-
-
 class Model:
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: bytes, *, serving: bool = False) -> None:
+        """If it is only for `serving`, the manifest's baselines are outlines, and `baselines` has the rest."""
         try:
-            self._session = open_session(content)
-            metadata = self._session.get_modelmeta().custom_metadata_map
+            graph, metadata = split_metadata(content)
+            self._session = open_session(graph)
         except Exception:  # onnxruntime's errors share no narrower base
             raise UserError("it is cut short, damaged or not an ONNX file; copy or export it again") from None
         if METADATA_KEY not in metadata:
             raise UserError("it has no cps-detect manifest; make one with `cps-train export --onnx`")
-        self.manifest: Manifest = parse_manifest(metadata[METADATA_KEY])
+        self._baselines: dict[int, Baselines] = {}
+        self.manifest = (self._read_outline if serving else parse_manifest)(metadata[METADATA_KEY])
+        self.graph_size = len(graph)
         self.id = hashlib.sha256(content).hexdigest()[:8]
         self.size = len(content)
         self._defaults = [np.array([kind.default.parameters]) for kind in self.manifest.kinds]
@@ -81,18 +70,36 @@ class Model:
         ]
 
     @classmethod
-    def load(cls, path: Path) -> "Model":
+    def load(cls, path: Path, *, serving: bool = False) -> "Model":
         """Read a model file and prove that it computes on this machine what it computed in training."""
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise UserError(f"it is over the limit of {MAX_FILE_BYTES // 10**6} MB")
-            model = cls(path.read_bytes())
+            model = cls(path.read_bytes(), serving=serving)
             model.self_test()
         except OSError as error:
             raise UserError(f"cannot read the model {path}: {error.strerror}") from None
         except UserError as error:
             raise UserError(f"cannot use the model {path}: {error}") from None
         return model
+
+    def baselines(self, kind: int) -> Baselines:
+        if kind not in self._baselines:
+            described = self.manifest.kinds[kind]
+            self._baselines[kind] = Baselines(
+                described, described.baselines.items(), len(described.baselines)
+            )
+        return self._baselines[kind]
+
+    def _read_outline(self, text: memoryview) -> Manifest:
+        manifest, undecoded = parse_outline(text)
+        decode = msgspec.json.Decoder(Baseline).decode
+        for index, (kind, own) in enumerate(zip(manifest.kinds, undecoded, strict=True)):
+            with reading_manifest():
+                found = Baselines(kind, ((name, decode(each)) for name, each in own.items()), len(own))
+            kind.baselines.update((name, found.outlines[row]) for name, row in found.rows.items())
+            self._baselines[index] = found
+        return manifest
 
     def run(self, features: Floats, kind: int = 0, baselines: Floats | None = None) -> dict[str, Floats]:
         """A kind's outputs by name, one row for each row of features.
@@ -110,15 +117,6 @@ class Model:
         if baselines is not None:
             inputs[BASELINE] = baselines
         return dict(zip(names, self._session.run(names, inputs), strict=True))
-
-    def for_single_rows(self, kind: int) -> "SingleRows":
-        described = self.manifest.kinds[kind]
-        inputs = {INPUT: np.zeros((1, described.width))}
-        if described.default.parameters:
-            inputs[BASELINE] = np.zeros((1, len(described.default.parameters)))
-        widths = zip(self._outputs[kind], (len(described.classes), len(described.checks)), strict=False)
-        outputs = {name: np.zeros((1, width)) for name, width in widths}
-        return SingleRows(self._session, self._choice(kind) | inputs, outputs)
 
     def _choice(self, kind: int) -> dict[str, Any]:
         """The inputs that only a model of several kinds takes."""
@@ -142,11 +140,15 @@ class Model:
         In that order, since onnxruntime plans its memory for the first batch only, and most are of one row.
         """
         kind = self.manifest.kinds[index]
-        recorded, single = kind.selftest, self.for_single_rows(index)
+        recorded = kind.selftest
         rows = np.array(recorded.rows, dtype=np.float64)
         parameters = np.array(recorded.parameters or kind.default.parameters)
-        alone = [np.hstack(single.run(row.tobytes(), parameters)) for row in rows]
-        together = self.run(rows, index, np.tile(parameters, (len(rows), 1)) if len(parameters) else None)
+
+        def outputs(of: Floats) -> dict[str, Floats]:
+            return self.run(of, index, np.tile(parameters, (len(of), 1)) if len(parameters) else None)
+
+        alone = [np.hstack([*outputs(row[None]).values()])[0] for row in rows]
+        together = outputs(rows)
         expected = np.hstack([np.array(recorded.outputs[name], dtype=np.float64) for name in together])
         wrong_alone = disagreeing_rows(np.array(alone), expected)
         return wrong_alone | disagreeing_rows(np.hstack([*together.values()]), expected)

@@ -7,25 +7,25 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 import msgspec
-from msgspec.structs import replace
 
 from cps_edge.alerts.alert import Alert
-from cps_edge.alerts.drift import LASTING_RECORDS, Recent
+from cps_edge.alerts.health import Health
 from cps_edge.alerts.manager import AlertManager
+from cps_edge.alerts.timers import Timers
 from cps_edge.config import Config
 from cps_edge.detect.mutes import Mute
-from cps_edge.errors import printable
+from cps_edge.errors import UserError, printable
 from cps_edge.input.intake import unreadable
-from cps_edge.input.record import Message, Rejection
+from cps_edge.input.record import Message, Record, Rejection
 from cps_edge.model.session import Model
 from cps_edge.mqtt.outbox import Output
 from cps_edge.mqtt.topics import Outputs
 from cps_edge.pipeline import Pipeline, Result
 from cps_edge.service.memory_limit import allowed_mb
 from cps_edge.service.rate_limit import ErrorReports, TokenBucket
-from cps_edge.service.site_health import SiteHealth
-from cps_edge.service.snapshot import restore_snapshot, take_snapshot
-from cps_edge.sources import OTHERS
+from cps_edge.service.site_status import site_status
+from cps_edge.service.snapshot import hand_over, restore_snapshot, take_snapshot
+from cps_edge.service.watch import Watch
 
 log = logging.getLogger(__name__)
 
@@ -35,20 +35,21 @@ _encode = msgspec.json.Encoder().encode
 
 class Monitor:
     def __init__(self, config: Config, model: Model, publish: Callable[[Output], None]) -> None:
-        _check_mutes(config, model)
-        self.config = config
+        self.config, self._publish = config, publish
         self.counts = Counter(dict.fromkeys(_COUNTS, 0))
         self.snapshot_due = False
         """Something has changed that the next run should know of."""
-        self.deadline: float | None = None
-        """When `flush` next has something, by the monotonic clock."""
-        self._pipeline = Pipeline(config.input, model, allowed_mb(config.memory_mb))
-        self._alerts = AlertManager(config.id, config.alerts)
-        self._health = SiteHealth(self._pipeline, config)
-        self.was_deaf = self._health.was_deaf
+        self.pipeline = _pipeline(config, model)
+        self._timers = Timers()
+        self._health = Health(config.id, self._timers, self._alert)
+        self._alerts = AlertManager(config.alerts, self._health.trouble)
+        self._watch = Watch(self.pipeline, config, self._health, self._timers)
+        self.was_deaf = self._watch.was_deaf
         self._topics = Outputs(config.prefix, config.id)
-        self._publish = publish
-        self._stopped = False
+        self._stopped = self._list_due = False
+        self._unsent: list[Alert] = []
+        self._timed: set[str] = set()
+        """The sources whose incidents have a timer."""
         self._known = (0, 0, 0)
         self._errors = ErrorReports()
         self._logged_errors = TokenBucket(5, 1 / 60)
@@ -57,178 +58,231 @@ class Monitor:
     def handle(self, messages: Sequence[Message], until: float = -math.inf) -> None:
         """Publish all that the plant's messages come to. Never raises."""
         self.counts["messages"] += len(messages)
-        self._pipeline.mutes = self.config.mute and self.mutes
-        self._pipeline.following = not self.config.alerts.hold_baselines
-        for result in self._pipeline.process(messages, until):
-            self._report(result)
-        self.deadline = self._pipeline.deadline
+        self._take(self.pipeline.assembler.assemble(messages, until))
 
     def skip(self, message: Message, error: str) -> None:
         """Reject a message without reading it."""
         self.counts["messages"] += 1
-        for result in self._pipeline.judge([unreadable(message, error).alone()]):
-            self._report(result)
+        self._take([unreadable(message, error).alone()])
 
     def flush(self, now: float = math.inf) -> None:
         """Score the joined rows that have waited long enough by `now`; by default, all."""
         self.handle((), now)
 
-    def tick(self, now: float, listening: bool) -> None:
-        """Call it about twice a second, with the monotonic time."""
-        self._health.advance(now, listening)
-        for label, detail in self._health.troubles():
-            self.trouble(label, detail)
+    @property
+    def deadline(self) -> float | None:
+        """When `flush` next has something, by the monotonic clock."""
+        return self.pipeline.assembler.deadline
+
+    def tick(self, now: float, listening: bool, wall: float | None = None) -> None:
+        """Call it about twice a second with the monotonic time, and once before the first message."""
+        self._timers.offset = (time.time() if wall is None else wall) - now
+        if not listening:
+            self._watch.listen(False)
+        self._timers.advance(now)
         if listening:
-            self._alert(self._alerts.settle(self._health.problems(self.mutes), now))
-            self._review_incidents()
+            self._watch.listen(True)
             self._send(self._topics.evidence, self._alerts.evidence_due())
             self._send(self._topics.errors, self._errors.summary())
             self._publish_for_decoder(final=False)
-        sources, births = (
-            self._pipeline.sources,
-            self._pipeline.intake.decoder.counters().get("sparkplug_births", 0),
-        )
-        known = sum(not each.is_stray for each in sources), sources.held_values, births
-        self.snapshot_due |= known != self._known
-        self._known = known
+        self._send_alerts()
+        assembler = self.pipeline.assembler
+        births = assembler.intake.decoder.counters().get("sparkplug_births", 0)
+        known = self._watch.established, assembler.held_values, births
+        self.snapshot_due, self._known = self.snapshot_due or known != self._known, known
 
     def trouble(self, label: str, detail: str) -> None:
         """Raise an alert about the gateway itself."""
-        self._alert(self._alerts.trouble(label, detail))
+        self._start_clock()
+        self._health.trouble(label, detail)
+        self._send_alerts()
 
     def reload(self, config: Config, model: Model) -> None:
-        _check_mutes(config, model)
+        earlier, later = self.pipeline, _pipeline(config, model)
+        self.flush()
         if config.alerts.shadow != self.config.alerts.shadow:
             self._close_all("Shadow mode was switched.")
-        self._alert(self._alerts.close("The model was replaced.", self._pipeline.use(model)))
+        hand_over(earlier.assembler, later.assembler, self._start_clock())
+        self._close("The model was replaced.", later.take_over(earlier))
         if config.alerts != self.config.alerts:
             self._alerts.configure(config.alerts)
-        self.config = self._health.config = config
-        self._health.expect()
+        self.config, self.pipeline = config, later
+        self._watch.use(later, config)
+        self._send_alerts()
 
     def stop(self) -> None:
         self.flush()
         self._send(self._topics.errors, self._errors.summary())
         self._close_all("The gateway stopped.")
+        self._send_alerts()
         self._send(self._topics.evidence, self._alerts.evidence_due())
         self._publish_for_decoder(final=True)
         self._stopped = True
 
     def snapshot(self) -> bytes:
         self.snapshot_due = False
-        return take_snapshot(self._pipeline, self.config.filters, self._alerts.open.encode(), self._stopped)
+        return take_snapshot(self.pipeline, self.filters, self._alerts.open.encode(), self._stopped)
 
     def restore(self, payload: bytes) -> None:
         """Take back an earlier run's snapshot, before any message."""
-        if incidents := restore_snapshot(self._pipeline, self.config.filters, payload):
-            self.recover_incidents(incidents)
+        try:
+            self.recover_incidents(
+                restore_snapshot(self.pipeline, self.filters, payload, self._start_clock())
+            )
+        except (msgspec.DecodeError, ValueError, RecursionError, UserError) as error:
+            lost = "Held values and the limits that followed the seasons start afresh."
+            self.trouble("state-lost", f"The saved state cannot be read: {error}. {lost}")
         self.snapshot_due = True
 
     def recover_incidents(self, payload: bytes) -> None:
         """Close what an earlier run's list of incidents holds open."""
-        self._alert(self._alerts.recover(payload))
+        self._start_clock()
+        closes = self._alerts.recover(payload, self._timers.wall)
+        self._unsent[:0] = closes
+        self._list_due = self._list_due or bool(self._unsent)
+        self._send_alerts()
 
     def recall_birth(self, message: Message) -> None:
-        self._pipeline.recall(message)
-        self.deadline = self._pipeline.deadline
+        assembler = self.pipeline.assembler
+        assembler.add_all(assembler.intake.recall(message))
 
     @property
     def model_id(self) -> str:
-        return self._pipeline.model.id
+        return self.pipeline.model.id
+
+    @property
+    def filters(self) -> tuple[str, ...]:
+        return self.config.filters_for(self.pipeline.model.manifest.plan)
 
     @property
     def mutes(self) -> list[Mute]:
         return self.config.mutes_in_force()
 
     def counters(self) -> dict[str, int]:
-        pipeline, sources = self._pipeline, self._pipeline.sources
+        pipeline, assembler = self.pipeline, self.pipeline.assembler
         return {
             **self.counts,
+            **assembler.counts,
             **pipeline.counts,
-            **pipeline.intake.decoder.counters(),
-            "records_missed": self._health.missed,
-            "senders": sum(len(each.assembly.senders) for each in sources),
-            "held_values": sources.held_values,
-            "streams": sum(each.context is not None for each in sources),
+            **assembler.intake.decoder.counters(),
+            "senders": len(pipeline.site.sources),
+            "held_values": assembler.held_values,
+            "streams": sum(
+                bool(e.timeline and e.detector and e.detector.kind.context) for e in pipeline.site
+            ),
         }
 
     def status(self) -> dict[str, object]:
         """The part of status that is about the plant. It can be large."""
         summary = {"shadow": self.config.alerts.shadow, "open_incidents": len(self._alerts.open.open)}
-        return summary | self._health.status()
+        return summary | site_status(self.pipeline, self._health.conditions, self._timers.now)
 
-    def _report(self, result: Result) -> None:
-        answer, record, judgement = result.answer, result.record, result.judgement
+    def answer(self, result: Result) -> None:
+        """Publish a record's verdict or rejection."""
+        answer = result.answer
         if isinstance(answer, Rejection):
             self.counts["rejected"] += 1
             if self._logged_errors.take():
                 log.warning("Rejected input from %r: %s", answer.source, printable(answer.error))
             self._send(self._topics.errors, self._errors.add([answer]))
-        else:
-            self.counts["verdicts"] += 1
-            if judgement and judgement.label:
-                self.counts["attacks"] += answer.attack
-                self.counts["muted"] += answer.muted
-            if answer.attack or self.config.verdicts == "all":
-                self._publish(Output(self._topics.verdicts(answer.source), _encode(answer), record.qos))
-        if judgement:
-            recent = result.source.recent or self._follow(result)
-            recent.add(judgement, self._known[0])
-            if result.alerts or self._alerts.keeps_evidence:
-                self._alert(self._alerts.issue(result.alerts, record))
+            return
+        self.counts["verdicts"] += 1
+        if answer.attack or answer.muted:
+            self.counts["attacks"] += answer.attack
+            self.counts["muted"] += answer.muted
+        if answer.attack or self.config.verdicts == "all":
+            self._publish(Output(self._topics.verdicts(answer.source), _encode(answer), result.record.qos))
 
-    def _follow(self, result: Result) -> Recent:
-        assert result.detector
-        kind, source = result.detector.kind, result.source
-        source.recent = Recent(result.detector.norms(source.baseline).fields[: len(kind.fields)])
-        return source.recent
+    def _start_clock(self) -> Message:
+        """An empty message that arrives now. Before the first tick, that is by this machine's clocks."""
+        timers = self._timers
+        if timers.now == -math.inf:
+            timers.now = time.monotonic()
+            timers.offset = time.time() - timers.now
+        return Message("", b"", timers.wall, monotonic=timers.now)
 
-    def _review_incidents(self) -> None:
-        """Close those whose source has stopped, and say which have become a steady shift."""
-        sources = self._pipeline.sources
-        for holder, incidents in ((e, e.incidents) for e in sources if e.incidents and e.incidents.open):
-            seen_on = [
-                holder if holder.name == OTHERS else sources.get(each.source) for each in incidents.open
-            ]
-            if all(each is None or self._health.waited(each) > incidents.patience for each in seen_on):
-                self._alert(self._alerts.close("Its source stopped sending.", incidents.close_all()))
-            for incident, source in zip(incidents.open, seen_on, strict=False):
-                lasting = incident.records > LASTING_RECORDS / 2 and not self._alerts.open.is_described(
-                    incident.id
-                )
-                if (
-                    lasting
-                    and source
-                    and source.recent
-                    and (shift := source.recent.steady_shift(incident.fields_at))
-                ):
-                    update = replace(incidents.alert(incident, "update", incident.latest.time), detail=shift)
-                    self._alert(self._alerts.issue([update]))
+    def _take(self, records: Sequence[Record]) -> None:
+        pipeline, timers, notices = self.pipeline, self._timers, self.pipeline.assembler.notices
+        for result in pipeline.score(records):
+            record = result.record
+            while notices and notices[0].monotonic <= record.monotonic:
+                self._notice()
+            timers.offset = record.arrived - record.monotonic if not record.trusted else 0.0
+            timers.advance(record.monotonic)
+            self._watch.hear(result)
+            pipeline.observe(result)
+            self.answer(result)
+            if result.judgement and (result.alerts or self._alerts.keeps_evidence):
+                self._alert(result.alerts, record)
+            if result.flag and result.stream.name not in self._timed:
+                self._time_incidents(result)
+        while notices:
+            self._notice()
+        if self._unsent:
+            self._send_alerts()
+
+    def _notice(self) -> None:
+        notice = self.pipeline.assembler.notices.popleft()
+        self._timers.advance(notice.monotonic)
+        self._watch.notice(notice)
+
+    def _time_incidents(self, result: Result) -> None:
+        """Close a source's incidents once it has stopped sending."""
+        name = result.stream.name
+
+        def due() -> float:
+            incidents = self.pipeline.tracker.sources.get(name)
+            if not incidents:
+                return -math.inf
+            # While the broker is away, it is asked again as often.
+            return min(
+                self._watch.waited_until(incidents.heard, incidents.patience),
+                self._timers.now + incidents.patience,
+            )
+
+        def close() -> None:
+            self._timed.remove(name)
+            self._close("Its source stopped sending.", self.pipeline.tracker.drop(name))
+
+        if name in self.pipeline.tracker.sources:
+            self._timed.add(name)
+            self._timers.keep_until(due, close)
 
     def _close_all(self, why: str) -> None:
-        closes = [
-            alert for each in self._pipeline.sources if each.incidents for alert in each.incidents.close_all()
-        ]
-        self._alert(self._alerts.close(why, closes, health_too=True))
+        self._close(why, self.pipeline.tracker.close_all())
+        self._health.clear_all(why)
 
-    def _alert(self, alerts: Sequence[Alert]) -> None:
-        if not alerts:
-            return
+    def _close(self, why: str, closes: Sequence[Alert]) -> None:
+        self._alert([msgspec.structs.replace(alert, detail=why) for alert in closes])
+
+    def _alert(self, alerts: Sequence[Alert], record: Record | None = None) -> None:
+        self._unsent += alerts
+        self._list_due = self._list_due or any(alert.state != "update" for alert in alerts)
+        self._alerts.issue(alerts, record)
+
+    def _send_alerts(self) -> None:
+        alerts, self._unsent = self._unsent, []
         self.counts["alerts"] += len(alerts)
         # An incident is on the retained list from before it opens until after it closes, whenever we die.
-        opened = {alert.incident: alert for alert in alerts if alert.state == "open"}
-        self._send(self._topics.alerts, [_encode(each) for each in alerts if each.incident not in opened])
-        if any(alert.state != "update" for alert in alerts):
-            self.snapshot_due = True
-            self._publish(Output(self._topics.incidents, self._alerts.open.encode(), retain=True))
-        self._send(self._topics.alerts, [_encode(each) for each in alerts if each.incident in opened])
-        for alert in opened.values():
-            about = alert.detail or (alert.fields and f"Fields: {', '.join(alert.fields[:8])}.") or ""
-            if (self._logged_health if alert.health else self._logged_attacks).take():
+        first_open = next((at for at, each in enumerate(alerts) if each.state == "open"), len(alerts))
+        self._send(self._topics.alerts, [_encode(each) for each in alerts[:first_open]])
+        if self._list_due:
+            self.snapshot_due, self._list_due = True, False
+            closing = [each for each in alerts[first_open:] if each.state == "close"]
+            self._publish(Output(self._topics.incidents, self._alerts.open.encode(closing), retain=True))
+            self._send(self._topics.alerts, [_encode(each) for each in alerts[first_open:]])
+            if closing:
+                self._publish(Output(self._topics.incidents, self._alerts.open.encode(), retain=True))
+        for alert in alerts[first_open:]:
+            if (
+                alert.state == "open"
+                and (self._logged_health if alert.health else self._logged_attacks).take()
+            ):
+                about = alert.detail or (alert.fields and f"Fields: {', '.join(alert.fields[:8])}.") or ""
                 log.warning("Alert: %s", printable(f"{alert.label} at {alert.source}. {about}".rstrip()))
 
     def _publish_for_decoder(self, final: bool) -> None:
-        for each in self._pipeline.outgoing(self._topics.births, time.time(), final):
+        for each in self.pipeline.assembler.intake.decoder.outgoing(self._topics.births, time.time(), final):
             self._publish(Output(each.topic, each.payload, int(each.retained), each.retained))
 
     def _send(self, topic: str, payloads: list[bytes]) -> None:
@@ -236,6 +290,11 @@ class Monitor:
             self._publish(Output(topic, payload))
 
 
-def _check_mutes(config: Config, model: Model) -> None:
+def _pipeline(config: Config, model: Model) -> Pipeline:
     for mute in config.mutes_in_force():
         mute.check_against(model.manifest)
+    pipeline = Pipeline(config.input, model, allowed_mb(config.memory_mb))
+    pipeline.mutes = config.mute
+    for detector in pipeline.detectors:
+        detector.scores.seasons.following = not config.alerts.hold_baselines
+    return pipeline

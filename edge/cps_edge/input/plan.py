@@ -1,0 +1,52 @@
+"""The site's plan: how its messages become records. `fit` draws it from a log, and the model keeps it."""
+
+from msgspec.structs import asdict, replace
+
+from cps_edge.input.settings import InputSettings, JoinMode, Table
+
+ROOTS = ("sensors/", "controllers/")
+"""Topics that differ only in these are one source."""
+
+
+def stem(topic: str) -> str | None:
+    """What sensors/pump3 and controllers/pump3 have in common."""
+    return (topic.partition("/")[2] or None) if topic.startswith(ROOTS) else None
+
+
+class Route(Table, frozen=True, kw_only=True):
+    """What some topics send, and how. Those that behave alike share a route."""
+
+    fields: tuple[str, ...]
+    mode: JoinMode = "parts"
+    timed: bool = False
+    """Otherwise its records are timed by their arrival, whatever they say."""
+    shared: bool = False
+    """Its source has other topics too."""
+    awaited: tuple[str, ...] = ()
+    """The fields that come in every round, and that a row waits for."""
+    stale: dict[str, float] = {}
+    """For each field that is polled, the seconds after which it goes missing. Any other is kept."""
+    renamed: tuple[str, ...] = ()
+    """Another topic of its source has these fields too, so in a record they begin with this one's name."""
+    topics: tuple[tuple[str, str], ...] = ()
+    """Each with its source. In line protocol, a topic is followed by its series."""
+
+    def name_of(self, topic: str, field: str) -> str:
+        return f"{topic}.{field}" if field in self.renamed else field
+
+
+class Plan(Table, frozen=True):
+    input: InputSettings
+    filters: tuple[str, ...]
+    routes: tuple[Route, ...]
+    timezone: str | None = None
+
+
+def overruled(planned: InputSettings, given: InputSettings) -> InputSettings:
+    """The planned settings, with the user's first or in their place."""
+    defaults = asdict(InputSettings())
+    changes = {key: value for key, value in asdict(given).items() if value != defaults[key]}
+    changes["ignore"] = tuple(dict.fromkeys((*given.ignore, *planned.ignore)))
+    changes["mapping"] = (*given.mapping, *(each for each in planned.mapping if each not in given.mapping))
+    # Asking for births is a write to the plant, which only the gateway's own config may allow.
+    return replace(planned, **changes | {"rebirth": given.rebirth})

@@ -1,0 +1,91 @@
+"""A kind's baselines as arrays with a row for each, which is how a batch of records needs them."""
+
+import hashlib
+from collections.abc import Iterable
+from functools import lru_cache
+from math import inf, nan
+
+import msgspec
+import numpy as np
+from msgspec.structs import astuple, replace
+
+from cps_edge.model.manifest import SPANS, Baseline, Field, Kind, Limits
+
+DEFAULT = 0
+"""The row of the kind's own baseline."""
+LARGEST_ERROR = 1e37
+"""Errors and limits are kept in float32, as distances from a centre. Differences of these cannot overflow."""
+
+_NO_LIMITS = Limits()
+_OF_A_SCORE = Limits(above=(1.0,))
+_NO_RANGE = (nan,) * 4
+_OPEN = (0.0,) * len(SPANS)
+
+
+class Baselines:
+    """Unless said otherwise, an array has a column for each check."""
+
+    def __init__(self, kind: Kind, own: Iterable[tuple[str, Baseline]], count: int) -> None:
+        """`own` has the `count` sources' baselines. It may decode them one by one, as none is kept whole."""
+        self.checks, self._watched = kind.checks, kind.watched
+        self.in_units = bool(kind.default.limits)
+        """Otherwise the limits are inside the graph, which gives each check's score and not its error."""
+        rows, checks = 1 + count, len(kind.checks)
+        self.rows: dict[str, int] = {}
+        self.outlines: list[Baseline] = []
+        """Each one's pace, period and important fields."""
+        self.digests = np.zeros(rows, np.uint64)
+        self.parameters = np.zeros((rows, len(kind.default.parameters)))
+        self.ranges = np.full((rows, len(kind.fields), len(_NO_RANGE)), nan)
+        self.centres = np.zeros((rows, checks))
+        self.reach = np.zeros((rows, 2, len(SPANS), checks), np.float32)
+        """By side (above, below), span and check: how far an average may be from the centre."""
+        self.usual, self.room, self.follows, self.strayed = np.zeros((4, rows, checks), np.float32)
+        self.wanders = np.zeros((rows, checks), bool)
+        self.remembers = False
+        """Whether any score depends on earlier records."""
+        self._add(kind.default)
+        for name, baseline in own:
+            self.rows[name] = len(self.outlines)
+            self._add(baseline)
+        self.fields = lru_cache(maxsize=64)(self._fields)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(each.nbytes for each in vars(self).values() if isinstance(each, np.ndarray))
+
+    def _add(self, baseline: Baseline) -> None:
+        row, limits = len(self.outlines), baseline.limits
+        if (
+            len(baseline.parameters) != self.parameters.shape[1]
+            or len(baseline.ranges) > self.ranges.shape[1]
+            or len(limits) not in (0, len(self.checks))
+        ):
+            raise ValueError("a baseline does not match its kind")
+        self.outlines.append(
+            Baseline(baseline.interval, baseline.gaps, period=baseline.period, important=baseline.important)
+        )
+        described = msgspec.json.encode((limits, baseline.parameters))
+        self.digests[row] = int.from_bytes(hashlib.blake2b(described, digest_size=8).digest())
+        self.parameters[row] = baseline.parameters
+        for field, known in enumerate(baseline.ranges):
+            self.ranges[row, field] = astuple(known) if known else _NO_RANGE
+        if not (own := [each or _NO_LIMITS for each in limits] or [_OF_A_SCORE] * len(self.checks)):
+            return
+        sides = [(*(e.above + _OPEN)[: len(SPANS)], *(e.below + _OPEN)[: len(SPANS)]) for e in own]
+        reach = np.array(sides).T.reshape(self.reach.shape[1:])
+        self.reach[row] = np.where(reach > 0, reach.clip(1 / LARGEST_ERROR, LARGEST_ERROR / 2), inf)
+        numbers = np.array(
+            [(e.centre, e.usual, e.room, e.follows or inf, e.strayed, e.wanders) for e in own]
+        ).T
+        self.centres[row], self.usual[row], self.room[row], self.follows[row] = numbers[:4]
+        self.strayed[row], self.wanders[row] = numbers[4].clip(max=LARGEST_ERROR), numbers[5]
+        self.remembers |= bool(baseline.interval and limits) or bool(reach[:, 1:].any())
+
+    def _fields(self, row: int) -> tuple[Field, ...]:
+        """The watched fields, with a source's own figures."""
+        fields = list(self._watched)
+        for index, (low, high, typical, spread) in enumerate(self.ranges[row].tolist()):
+            if low == low:
+                fields[index] = replace(fields[index], low=low, high=high, typical=typical, spread=spread)
+        return tuple(fields)
