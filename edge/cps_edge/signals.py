@@ -23,7 +23,9 @@ def exit_status(interrupt: KeyboardInterrupt) -> int:
 
 
 @contextmanager
-def handling(names: Iterable[str], handler: Callable[[int, object], None]) -> Iterator[None]:
+def handling(
+    names: Iterable[str], handler: Callable[[int, object], None] | signal.Handlers
+) -> Iterator[None]:
     """Within the block, handle those of the signals that this system has."""
     with ExitStack() as stack:
         for number in _present(names):

@@ -24,19 +24,8 @@ _NO_BASELINE = Baseline()
 
 class Source:
     __slots__ = (
-        *(
-            "accepted",
-            "alone",
-            "baseline",
-            "blamed",
-            "detector",
-            "heard",
-            "inputs",
-            "known",
-            "name",
-            "pauses",
-        ),
-        *("rejected", "row", "seen", "settled", "timeline", "timer"),
+        *("accepted", "alone", "baseline", "blamed", "detector", "heard", "inputs", "known"),
+        *("name", "pauses", "rejected", "row", "seen", "settled", "timeline", "timer"),
     )
 
     def __init__(self, name: str, *, known: bool = False) -> None:

@@ -9,6 +9,7 @@ from cps_edge.config import Config, load_config
 from cps_edge.mqtt.settings import ADDRESS_FORMS, PASSWORD_VARIABLE
 
 _INPUT_KEYS = ("format", "streams")
+_USUAL_TOPICS = "as the model's plan says; else sensors/# and controllers/#, or Sparkplug's tree"
 
 
 def add_broker_options(parser: ArgumentParser) -> None:
@@ -24,14 +25,14 @@ def add_broker_options(parser: ArgumentParser) -> None:
     add("--protocol", choices=["auto", "5", "3.1.1"], help="the MQTT version (default: 5, or else 3.1.1)")
 
 
-def add_listening_options(parser: ArgumentParser) -> None:
+def add_listening_options(parser: ArgumentParser, default: str = _USUAL_TOPICS) -> None:
     add_broker_options(parser)
     parser.add_argument(
         "--topic",
         dest="topics",
         action="append",
         metavar="FILTER",
-        help="listen here; may be repeated (default: sensors/# and controllers/#, or Sparkplug's tree)",
+        help=f"listen here; may be repeated (default: {default})",
     )
     add_input_options(parser)
 

@@ -178,7 +178,9 @@ class Detector:
         """A second look, as if these fields were beyond suspicion."""
         second = replace(flagged, closest=0)
         if self.classifies:
-            second.features = self._blame.calmed(flagged.features, self._blame.columns[ignored].any(axis=0))
+            second.features = self._blame.calmed(
+                flagged.features, np.logical_or.reduce(self._blame.columns[ignored])
+            )
             self._classify([second], self._run(second.features[None], [second.baseline])[PROBABILITIES])
         self._decide(second, ignored)
         self.explain_classes([second])

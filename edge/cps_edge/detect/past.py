@@ -72,7 +72,8 @@ class Past:
 
     def lags(self, records: int) -> Floats:
         """By record, lag and field: so many before each record, the oldest first, and then itself."""
-        return self._joined[self._places[:, None] + np.arange(-records, 1)]
+        lagged: Floats = self._joined[self._places[:, None] + np.arange(-records, 1)]
+        return lagged
 
     @cached_property
     def latest(self) -> Latest:

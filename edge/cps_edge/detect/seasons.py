@@ -99,6 +99,7 @@ class Seasons:
 
     def restore(self, row: int, saved: dict[str, bytes]) -> Array:
         """Returns the offsets."""
+        offsets: Array
         offsets, margins, stretch, beyond = (
             np.nan_to_num(np.frombuffer(saved.get(name) or bytes(4 * len(self._checked)), "<f4"))
             for name in SAVED
@@ -115,12 +116,8 @@ class Seasons:
         agreed = np.minimum(wanted, np.maximum(self._wanted[rows], stretch))
         agreed = np.where(self._flagged_today[rows], agreed, wanted)
         self.band[rows, 2] = np.maximum(agreed, _DAILY_DECAY * stretch).clip(1.0, MOST_STRETCH)
-        self._wanted[rows], self._day[rows], self._peaks[rows], self._flagged_today[rows] = (
-            wanted,
-            0,
-            0,
-            False,
-        )
+        self._wanted[rows] = wanted
+        self._day[rows] = self._peaks[rows] = self._flagged_today[rows] = 0
 
     def _watch_drift(
         self, rows: Indices, baselines: Indices, averages: Array, shares: Floats, allowed: Array

@@ -27,8 +27,10 @@ def ages(batch: Batch, table: Table, name: str, rows: Floats, clock: Floats | No
     marks = bytearray(all_marks[batch.sources])
     all_times = table.column(f"{name}, times", (REMEMBERED * (clock is not None),))
     times = all_times[batch.sources]
-    ticks, stamps = [] if clock is None else clock[:, 0].tolist(), memoryview(times.reshape(-1))
-    skipped = np.isnan(rows).any(axis=1).tolist() if ticks else [False] * len(rows)
+    ticks, stamps = [] if clock is None else clock[:, 0].tolist(), times.reshape(-1).data
+    skipped: list[bool] = (
+        np.logical_or.reduce(np.isnan(rows), axis=1).tolist() if ticks else [False] * len(rows)
+    )
     content, size, found = rows.tobytes(), rows[0].nbytes, [NEVER] * len(rows)
     for number, run in enumerate(batch.each_run()):
         start = number * REMEMBERED * _MARK

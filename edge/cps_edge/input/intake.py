@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cps_edge.errors import BadInput, excerpt
 from cps_edge.input.conversion import convert, read_time
-from cps_edge.input.formats import make_decoder
+from cps_edge.input.formats import SiteDecoder
 from cps_edge.input.formats.decoder import PADDING
 from cps_edge.input.formats.json import PLAIN
 from cps_edge.input.paths import as_name, fill, topic_pattern
@@ -26,7 +26,7 @@ class Keys(NamedTuple):
 
 class Intake:
     def __init__(self, settings: InputSettings) -> None:
-        self.decoder = make_decoder(settings)
+        self.decoder = SiteDecoder(settings)
         self.keys = Keys()
         self.settings = settings
         self._ignored = topic_pattern(settings.ignore)

@@ -9,7 +9,7 @@ from typing import Any
 from cps_edge.input.reading import Reading, record_key
 from cps_edge.input.record import Record
 
-_PATIENCE = 4
+PATIENCE = 4
 """A row whose rest is known to be coming waits so many times longer, so that a delay does not tear it."""
 _LONGEST_TEXT = 256
 """Characters of a held value."""
@@ -19,20 +19,8 @@ class Held:
     """One source's latest values, and the row that they are making."""
 
     __slots__ = (
-        *(
-            "awaited",
-            "due",
-            "fresh",
-            "name",
-            "open",
-            "origins",
-            "planned",
-            "queued",
-            "replaces",
-            "rows",
-            "stale",
-        ),
-        "values",
+        *("awaited", "due", "fresh", "name", "open", "origins"),
+        *("planned", "queued", "replaces", "rows", "stale", "values"),
     )
 
     def __init__(self, name: str, awaited: Collection[str] = (), *, planned: bool = False) -> None:
@@ -68,12 +56,8 @@ class Held:
         """End the open row. `stale` is the seconds for which every value is good, if the user has said."""
         last, newest = self.open[-1], max(reversed(self.open), key=lambda each: each.time or 0.0)
         row = last.alone()
-        row.source, row.values, row.replaces, self.replaces = (
-            self.name,
-            self.values.copy(),
-            self.replaces,
-            None,
-        )
+        row.source, row.values = self.name, self.values.copy()
+        row.replaces, self.replaces = self.replaces, None
         if newest.time is not None:
             row.time, row.timed = newest.time, True
         row.ref = next((each.ref for each in reversed(self.open) if each.ref is not None), None)
@@ -148,7 +132,7 @@ class Rows:
                 rows.append(held.close(self._stale))
             else:
                 expected = held.awaited and (held.planned or reading.time is not None)
-                held.due = reading.monotonic + self._wait * (_PATIENCE if expected else 1)
+                held.due = reading.monotonic + self._wait * (PATIENCE if expected else 1)
                 self._enqueue(held)
         reading.values = {}
         return rows

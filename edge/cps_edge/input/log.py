@@ -6,7 +6,7 @@ writes, so both are read alike.
 
 import math
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -63,7 +63,19 @@ def log_line(message: Message) -> bytes:
     return _encode(line) + b"\n"
 
 
-def is_log(lines: Iterable[bytes]) -> bool:
+def open_lines(path: Path) -> tuple[bool, Generator[list[bytes], None, None]]:
+    """Whether a file is a log, and its lines in batches. Standard input cannot be opened twice."""
+    batches = line_batches(path, _LONGEST_LINE)
+    first = next((each for each in batches if any(map(bytes.strip, each))), [])
+
+    def all_lines() -> Generator[list[bytes], None, None]:
+        yield first
+        yield from batches
+
+    return _is_log(first), all_lines()
+
+
+def _is_log(lines: Iterable[bytes]) -> bool:
     """By its first few lines, any of which may be damaged."""
     for line in islice(filter(bytes.strip, lines), _TRIED_LINES):
         for kind in (_Line, _Versioned):

@@ -1,10 +1,14 @@
 """Recordings: one flat JSON object a line, each of which is also a valid default payload."""
 
+import bz2
 import codecs
+import gzip
 import io
 import json
+import lzma
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from functools import partial
 from itertools import chain
@@ -26,6 +30,7 @@ VERSION_KEY = "_version"
 STANDARD_INPUT = Path("-")
 
 _CHUNK = 1 << 17
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
@@ -69,16 +74,17 @@ def line_batches(path: Path, limit: int = sys.maxsize) -> Iterator[list[bytes]]:
 
 def _in_utf8(path: Path) -> Iterator[bytes]:
     """Windows PowerShell's `>` writes UTF-16. Bytes that are no UTF-8 stay, and spoil only their own line."""
-    with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else path.open("rb") as file:
+    opener = _OPENERS.get(path.suffix.lower(), open)
+    with nullcontext(sys.stdin.buffer) if path == STANDARD_INPUT else opener(path, "rb") as file:
         # Python cannot exit while a thread waits inside a buffered stream.
         read = partial(getattr(file, "raw", file).read, _CHUNK)
-        if first := read():
-            chunks = chain([first], iter(read, b""))
-            try:
-                for text in codecs.iterdecode(chunks, json.detect_encoding(first), "surrogateescape"):
-                    yield text.encode(errors="surrogateescape")
-            except UnicodeError as error:
-                raise UserError(f"{path}: it is damaged, or is no text ({error})") from None
+        try:
+            first = read()
+            chunks = chain([first], iter(read, b"") if first else ())
+            for text in codecs.iterdecode(chunks, json.detect_encoding(first), "surrogateescape"):
+                yield text.encode(errors="surrogateescape")
+        except (UnicodeError, EOFError, OSError, lzma.LZMAError, zlib.error) as error:
+            raise UserError(f"{path}: it is damaged, or is no text ({error})") from None
 
 
 def read_recording(lines: Iterable[bytes]) -> Iterator[tuple[bytes, dict[str, Any]]]:

@@ -85,6 +85,12 @@ class Limits(Table, frozen=True):
     sources: Positive = 10_000
     held_values: Positive = 200_000
 
+    def passed_by(self, sources: int, held_values: int) -> str | None:
+        """The limit that holding so much would break."""
+        return (
+            "sources" if sources > self.sources else "held_values" if held_values > self.held_values else None
+        )
+
     def exceeded(self, limit: str) -> BadInput:
         what = _LIMITED[limit]
         return BadInput(f"over the limit of {getattr(self, limit)} {what} (input.limits.{limit})")

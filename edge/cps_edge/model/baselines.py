@@ -1,7 +1,7 @@
 """A kind's baselines as arrays with a row for each, which is how a batch of records needs them."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from math import inf, nan
 
@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import astuple, replace
 
-from cps_edge.model.manifest import SPANS, Baseline, Field, Kind, Limits
+from cps_edge.model.manifest import SPANS, Baseline, Check, Field, Limits
 
 DEFAULT = 0
 """The row of the kind's own baseline."""
@@ -25,26 +25,33 @@ _OPEN = (0.0,) * len(SPANS)
 class Baselines:
     """Unless said otherwise, an array has a column for each check."""
 
-    def __init__(self, kind: Kind, own: Iterable[tuple[str, Baseline]], count: int) -> None:
+    def __init__(
+        self,
+        checks: Sequence[Check],
+        watched: Sequence[Field],
+        default: Baseline,
+        own: Iterable[tuple[str, Baseline]],
+        count: int,
+    ) -> None:
         """`own` has the `count` sources' baselines. It may decode them one by one, as none is kept whole."""
-        self.checks, self._watched = kind.checks, kind.watched
-        self.in_units = bool(kind.default.limits)
+        self.checks, self._watched = checks, watched
+        self.in_units = bool(default.limits)
         """Otherwise the limits are inside the graph, which gives each check's score and not its error."""
-        rows, checks = 1 + count, len(kind.checks)
+        rows, width = 1 + count, len(checks)
         self.rows: dict[str, int] = {}
         self.outlines: list[Baseline] = []
         """Each one's pace, period and important fields."""
         self.digests = np.zeros(rows, np.uint64)
-        self.parameters = np.zeros((rows, len(kind.default.parameters)))
-        self.ranges = np.full((rows, len(kind.fields), len(_NO_RANGE)), nan)
-        self.centres = np.zeros((rows, checks))
-        self.reach = np.zeros((rows, 2, len(SPANS), checks), np.float32)
+        self.parameters = np.zeros((rows, len(default.parameters)))
+        self.ranges = np.full((rows, len(watched), len(_NO_RANGE)), nan)
+        self.centres = np.zeros((rows, width))
+        self.reach = np.zeros((rows, 2, len(SPANS), width), np.float32)
         """By side (above, below), span and check: how far an average may be from the centre."""
-        self.usual, self.room, self.follows, self.strayed = np.zeros((4, rows, checks), np.float32)
-        self.wanders = np.zeros((rows, checks), bool)
+        self.usual, self.room, self.follows, self.strayed = np.zeros((4, rows, width), np.float32)
+        self.wanders = np.zeros((rows, width), bool)
         self.remembers = False
         """Whether any score depends on earlier records."""
-        self._add(kind.default)
+        self._add(default)
         for name, baseline in own:
             self.rows[name] = len(self.outlines)
             self._add(baseline)

@@ -85,10 +85,9 @@ class Model:
 
     def baselines(self, kind: int) -> Baselines:
         if kind not in self._baselines:
-            described = self.manifest.kinds[kind]
-            self._baselines[kind] = Baselines(
-                described, described.baselines.items(), len(described.baselines)
-            )
+            own = self.manifest.kinds[kind]
+            named = own.baselines.items()
+            self._baselines[kind] = Baselines(own.checks, own.watched, own.default, named, len(named))
         return self._baselines[kind]
 
     def _read_outline(self, text: memoryview) -> Manifest:
@@ -96,7 +95,8 @@ class Model:
         decode = msgspec.json.Decoder(Baseline).decode
         for index, (kind, own) in enumerate(zip(manifest.kinds, undecoded, strict=True)):
             with reading_manifest():
-                found = Baselines(kind, ((name, decode(each)) for name, each in own.items()), len(own))
+                decoded = ((name, decode(each)) for name, each in own.items())
+                found = Baselines(kind.checks, kind.watched, kind.default, decoded, len(own))
             kind.baselines.update((name, found.outlines[row]) for name, row in found.rows.items())
             self._baselines[index] = found
         return manifest

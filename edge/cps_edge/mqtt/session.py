@@ -56,6 +56,7 @@ class Session:
         readers: Mapping[Subscription, Reader] = {},
         on_refusal: Callable[[Output, str], None] = lambda *_: None,
         on_deaf: Callable[[float, float, ConnectionFailed | None], None] = lambda *_: None,
+        on_new_session: Callable[[], None] = lambda: None,
     ) -> None:
         """`readers` are told at once of messages on their topics, which need not be inputs.
 
@@ -78,7 +79,7 @@ class Session:
         self.held_filters: Sequence[str] | None = None
         """The subscriptions in the session that the broker should have; None if it should have none."""
         self._settings, self._inputs = settings, inputs
-        self._on_refusal, self._on_deaf = on_refusal, on_deaf
+        self._on_refusal, self._on_deaf, self._on_new_session = on_refusal, on_deaf, on_new_session
         self._offer = self._first_offer = ("5" if settings.protocol == "auto" else settings.protocol, login)
         self._readers: dict[Subscription, tuple[re.Pattern[str], Reader]] = {}
         if self.probes:
@@ -110,6 +111,14 @@ class Session:
         self._restore_dots = dot_restorer(self._filters)
         if self.connection:
             self.connection.subscribe(list(readers))
+
+    def listen_to(self, inputs: Inputs) -> None:
+        earlier, self._inputs = self._inputs.filters, inputs
+        self.subscribe({})
+        if self.connection and self._begun:
+            self.connection.subscribe([Subscription(each) for each in inputs.filters if each not in earlier])
+            self.unsubscribe_stale(earlier)
+            self.held_filters = inputs.filters
 
     def unsubscribe_stale(self, earlier: Sequence[str]) -> None:
         """A session keeps an earlier run's filters, and under MQTT 5 each would bring another copy."""
@@ -229,6 +238,7 @@ class Session:
             self.probes.connected()
         if not connection.session_present:
             self.inbox.forget()
+            self._on_new_session()
             self.counters["sessions_lost"] += self.held_filters is not None
         elif self.held_filters:
             self.unsubscribe_stale(self.held_filters)

@@ -53,9 +53,11 @@ class Gateway:
         self._config = config = read_config()
         self._state = StateFolder(config)
         self._topics = Outputs(config.prefix, config.id)
-        self._status = Status(config, self._state)
-        self._session = self._new_session()
-        self._monitor = Monitor(config, Model.load(Path(config.model)), self._session.outbox.put)
+        model = Model.load(Path(config.model), serving=True)
+        filters = config.filters_for(model.manifest.plan)
+        self._status = Status(config, filters, self._state)
+        self._session = self._new_session(filters)
+        self._monitor = Monitor(config, model, self._session.outbox.put)
         if snapshot := self._state.load_snapshot():
             self._monitor.restore(snapshot)
         self._batcher = Batcher(self._session, self._monitor, self._state)
@@ -81,23 +83,24 @@ class Gateway:
             self._save_run(running=False)
             raise
 
-    def _new_session(self) -> Session:
+    def _new_session(self, filters: tuple[str, ...]) -> Session:
         config, topics = self._config, self._topics
         readers = {
             Subscription(topics.status, qos=0, echo=True, required=False): self._on_status,
             Subscription(topics.incidents, qos=0, required=False): self._on_incidents,
         }
-        if config.input.format == "sparkplug" or any(overlap(each, "spBv1.0/#") for each in config.filters):
+        if config.input.format == "sparkplug" or any(overlap(each, "spBv1.0/#") for each in filters):
             for births in (f"{topics.births}/#", "$sparkplug/certificates/#"):
                 readers[Subscription(births, qos=0, required=False)] = self._on_birth
         session = Session(
             config,
             Login(client_id(config.id), config.input.limits.payload_bytes, True, self._status.will()),
-            Inputs(config.filters, config.prefix, config.id),
+            Inputs(filters, config.prefix, config.id),
             probe_topic=topics.probe,
             readers=readers,
             on_refusal=self._on_refusal,
             on_deaf=self._on_deaf,
+            on_new_session=lambda: self._monitor.session_lost(),
         )
         session.held_filters = self._state.last_run.filters
         session.fatal = () if self._supervisor.is_systemd else (Refused,)
@@ -130,7 +133,7 @@ class Gateway:
         log.info(
             "Online at %s (MQTT %s) with model %s: from %s to %s.",
             *(config.address, session.connection.protocol, self._monitor.model_id),
-            *(" and ".join(config.filters), self._topics.everything),
+            *(" and ".join(self._monitor.filters), self._topics.everything),
         )
 
     def _tick(self, now: float) -> None:
@@ -188,13 +191,14 @@ class Gateway:
         try:
             wanted = self._read_config()
             config = replace(self._config, **{key: getattr(wanted, key) for key in _RELOADABLE})
-            self._monitor.reload(config, Model.load(Path(config.model)))
+            self._monitor.reload(config, Model.load(Path(config.model), serving=True))
         except UserError as error:
             self._monitor.counts["reloads_failed"] += 1
             log.error("Reload failed: %s", error)
             self._monitor.trouble("reload-failed", f"The gateway keeps its model and settings: {error}")
         else:
             self._monitor.counts["reloads"] += 1
+            self._session.listen_to(Inputs(self._monitor.filters, config.prefix, config.id))
             log.info("Reloaded: model %s, %d mutes.", self._monitor.model_id, len(config.mute))
             if wanted != config:
                 log.warning("Changes to keys other than %s wait for a restart.", ", ".join(_RELOADABLE))
@@ -259,7 +263,9 @@ class Gateway:
             self._monitor.recover_incidents(message.payload)
 
     def _on_birth(self, message: Message) -> None:
-        if message.retained:
+        """Without a session the gateway may have missed a death, so only the broker's own copies are sure."""
+        connection = self._session.connection
+        if message.retained and (message.topic[0] == "$" or (connection and connection.session_present)):
             self._monitor.recall_birth(message)
 
     def _on_refusal(self, output: Output, reason: str) -> None:

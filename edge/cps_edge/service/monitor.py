@@ -87,7 +87,8 @@ class Monitor:
             self._publish_for_decoder(final=False)
         self._send_alerts()
         assembler = self.pipeline.assembler
-        births = assembler.intake.decoder.counters().get("sparkplug_births", 0)
+        counts = assembler.intake.decoder.counters()
+        births = counts.get("sparkplug_births", 0) + counts.get("sparkplug_deaths", 0)
         known = self._watch.established, assembler.held_values, births
         self.snapshot_due, self._known = self.snapshot_due or known != self._known, known
 
@@ -141,6 +142,9 @@ class Monitor:
         self._unsent[:0] = closes
         self._list_due = self._list_due or bool(self._unsent)
         self._send_alerts()
+
+    def session_lost(self) -> None:
+        self.pipeline.assembler.intake.decoder.session_lost()
 
     def recall_birth(self, message: Message) -> None:
         assembler = self.pipeline.assembler

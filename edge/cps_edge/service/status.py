@@ -46,7 +46,7 @@ def parse_status(payload: bytes) -> Heard | None:
 
 
 class Status:
-    def __init__(self, config: Config, folder: StateFolder) -> None:
+    def __init__(self, config: Config, filters: tuple[str, ...], folder: StateFolder) -> None:
         self.instance = os.urandom(8).hex()
         self.after_crash = folder.last_run.running
         self._folder = folder
@@ -56,7 +56,7 @@ class Status:
             "id": config.id,
             "instance": self.instance,
             "version": __version__,
-            "topics": config.filters,
+            "topics": filters,
         }
 
     def will(self) -> Output:
@@ -76,6 +76,7 @@ class Status:
         summary = {
             "state": state,
             **self._about,
+            "topics": monitor.filters,
             "model": monitor.model_id,
             "protocol": connection.protocol,
             "time": format_time(time.time()),

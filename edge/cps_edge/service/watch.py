@@ -29,7 +29,7 @@ _ALONE_SPAN = 150
 _NAMED = 8
 _NEWCOMERS = {
     "new-source": "Record it and update the model, or add it to input.ignore.",
-    "new-field": "It is not judged. If it belongs there, record the source again and update the model.",
+    "new-field": "It is not judged. If it belongs there, fit again on a log that has it.",
 }
 
 

@@ -14,7 +14,6 @@ from cps_edge.config import Config
 from cps_edge.errors import UserError, printable
 from cps_edge.model.manifest import Kind
 from cps_edge.model.session import Model
-from cps_edge.pipeline import Pipeline
 from cps_edge.shell import command_line
 from cps_edge.tools.comparison import Comparison
 from cps_edge.tools.discovery import Discovery
@@ -38,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         default=Path("gateway.toml"),
         metavar="FILE",
-        help="with no model, write a first config for the broker's traffic here (default: gateway.toml)",
+        help="where no model or plan says how to read it, write a config for the traffic here (default: gateway.toml)",
     )
     add_listening_options(parser)
 
@@ -54,19 +53,26 @@ def run(args: Namespace) -> None:
         print(textwrap.fill(printable(text), 110, initial_indent=f"{heading:11}", subsequent_indent=" " * 11))
     if not (args.broker or args.seconds):
         return
-    comparison = Comparison(config.input, model)
-    for messages in listen_for(args.seconds or _SECONDS, config, comparison.pipeline):
+    plan, comparison, discovery = model.manifest.plan, Comparison(config.input, model), Discovery(config)
+    for messages in listen_for(args.seconds or _SECONDS, config, config.filters_for(plan)):
         comparison.take(messages)
+        discovery.take(() if plan else messages)
     print("", *map(printable, comparison.finish()), sep="\n")
     if problem := comparison.problem():
+        if discovery.needs_mapping:
+            _write_config(discovery, args.output, f"cps-edge check {command_line(path)} --seconds 10")
         raise UserError(problem)
 
 
 def _discover(config: Config, seconds: float, output: Path) -> None:
     discovery = Discovery(config)
-    for messages in listen_for(seconds, discovery.listening, Pipeline(discovery.listening.input)):
+    for messages in listen_for(seconds, discovery.listening, discovery.listening.topics):
         discovery.take(messages)
     print(*discovery.report(), sep="\n")
+    _write_config(discovery, output, "cps-edge record -o site.jsonl")
+
+
+def _write_config(discovery: Discovery, output: Path, next_step: str) -> None:
     text = discovery.config_text()
     try:
         with output.open("x", encoding="utf-8") as file:
@@ -74,7 +80,7 @@ def _discover(config: Config, seconds: float, output: Path) -> None:
     except FileExistsError:
         print(f"\n{output} exists and is left as it is. A first config would be:\n\n{text}", end="")
     else:
-        print(f"\nWrote {output}. Next: cps-edge record --config {command_line(output)} -o site.jsonl")
+        print(f"\nWrote {output}. Next: {next_step} --config {command_line(output)}")
 
 
 def _describe(path: Path, model: Model) -> Iterator[tuple[str, str]]:
@@ -85,6 +91,11 @@ def _describe(path: Path, model: Model) -> Iterator[tuple[str, str]]:
             yield "", ""
             yield "Kind", kind.name
         yield from _describe_kind(kind)
+    if plan := manifest.plan:
+        yield (
+            "Plan",
+            f"for {sum(len(each.topics) for each in plan.routes):,} topics in {', '.join(plan.filters)}",
+        )
     yield "Self-test", f"passed on {sum(len(kind.selftest.rows) for kind in manifest.kinds)} rows"
 
 

@@ -14,9 +14,11 @@ from cps_edge.arrays import Floats
 from cps_edge.detect.encode import UNSEEN, field_reader
 from cps_edge.detect.precision import decimal_step
 from cps_edge.errors import BadInput, excerpt
+from cps_edge.input.reading import Reading
 from cps_edge.input.record import Message
 from cps_edge.input.settings import MAX_TEXT, InputSettings
 from cps_edge.input.values import fold
+from cps_edge.model.baselines import DEFAULT
 from cps_edge.model.manifest import Field
 from cps_edge.model.session import Model
 from cps_edge.pipeline import Pipeline, Result
@@ -33,6 +35,8 @@ _ENOUGH_FOR_PRECISION = 4
 class Comparison:
     def __init__(self, settings: InputSettings, model: Model) -> None:
         self.pipeline = Pipeline(settings, model)
+        self._records = Counter[str]()
+        self.pipeline.assembler.overhear = self._overhear
         self._values: dict[str, dict[str, deque[object]]] = {}
         """By source and field."""
         self._topics, self._other_names = Counter[str](), Counter[str]()
@@ -46,10 +50,9 @@ class Comparison:
     def finish(self) -> list[str]:
         """The report, line by line."""
         self._note(self.pipeline.process((), math.inf))
-        for source in self.pipeline.sources:  # Those that have only retained values made no record.
-            if not source.assembly.rows:
-                for sender in source.assembly.senders.values():
-                    self._note_values(source.name, sender.known)
+        for reading, values in self.pipeline.assembler.saved():  # Retained values alone make no record.
+            if reading.retained:
+                self._note_values(reading.source, values)
         if not self._topics:
             return []
         lines = table(("Topic", "Messages"), _commonest(self._topics))
@@ -83,17 +86,16 @@ class Comparison:
         if not self._is_site:
             return {"": self.pipeline.router.kinds[0].fields}
         return {
-            each.name: each.detector.norms(each.baseline).fields[: len(each.detector.kind.fields)]
-            for each in self.pipeline.sources
+            each.name: each.detector.baselines.fields(each.baseline)[: len(each.detector.kind.fields)]
+            for each in self.pipeline.site
             if each.detector and each.name in self._values
         }
 
     def _sources(self) -> Iterator[tuple[str, ...]]:
-        for source in islice(self.pipeline.sources, _MOST_SOURCES):
-            if source.assembly.fixed or source.activity.inputs:
-                kind = source.detector.kind if source.detector else None
-                limits = "" if not kind else "its kind's" if source.baseline is kind.default else "its own"
-                yield source.name, kind.name if kind else "none fits", limits, str(source.activity.inputs)
+        for source in islice(self.pipeline.site, _MOST_SOURCES):
+            kind = source.detector.kind if source.detector else None
+            limits = "" if not kind else "its kind's" if source.baseline == DEFAULT else "its own"
+            yield source.name, kind.name if kind else "none fits", limits, str(self._records[source.name])
 
     def _sample(self, source: str, field: str) -> list[object]:
         tables = [self._values[source]] if source else self._values.values()
@@ -102,19 +104,22 @@ class Comparison:
     def _note(self, results: Sequence[Result]) -> None:
         for result in results:
             self._note_values(result.record.source, result.record.values)
+            _count(self._records, result.record.source)
             if result.verdict:
                 self._labels[result.verdict.label] += 1
             if result.error:
                 _count(self._errors, result.error)
+
+    def _overhear(self, reading: Reading) -> None:
+        for name in reading.values.keys() - self.pipeline.router.all_fields:
+            _count(self._other_names, name)
 
     def _note_values(self, source: str, values: Mapping[str, object]) -> None:
         if source not in self._values and len(self._values) >= _MOST_SOURCES:
             return
         own = self._values.setdefault(source, {})
         for name, value in values.items():
-            if name not in self.pipeline.router.all_fields:
-                _count(self._other_names, name)
-            elif value is not None:
+            if value is not None:
                 sample = own.setdefault(name, deque(maxlen=_SAMPLE))
                 sample.append(value[:MAX_TEXT] if isinstance(value, str) else value)
 

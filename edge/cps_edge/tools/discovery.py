@@ -15,10 +15,11 @@ from cps_edge.config import PATH_KEYS, VERSION, Config
 from cps_edge.discovery.sampling import Sampler
 from cps_edge.discovery.survey import Discovered, survey
 from cps_edge.errors import UserError
+from cps_edge.input.assembler import Assembler, Wanted
+from cps_edge.input.intake import Intake
 from cps_edge.input.paths import topic_pattern
 from cps_edge.input.record import Message
 from cps_edge.mqtt.settings import BrokerSettings
-from cps_edge.pipeline import Pipeline
 from cps_edge.tools.inventory import Inventory
 from cps_edge.tools.table import table
 
@@ -55,6 +56,10 @@ class Discovery:
         lines += [*self._found.findings, ""] if self._found.findings else []
         return [*lines, *self._try()] if self._found.filters else lines[:-1]
 
+    @property
+    def needs_mapping(self) -> bool:
+        return bool(self._sampler.topics) and self._found.input != self._config.input
+
     def config_text(self) -> str:
         if not self._found.filters:
             raise UserError("no topic seems to hold telemetry; listen for longer with --seconds")
@@ -81,9 +86,10 @@ class Discovery:
 
     def _try(self) -> list[str]:
         """The records that the config makes of the same messages."""
-        pipeline = Pipeline(self._found.input)
         wanted = topic_pattern(self._found.filters).fullmatch
-        records = pipeline.assemble([each for each in self._kept if wanted(each.topic)], math.inf)
+        messages, intake = [each for each in self._kept if wanted(each.topic)], Intake(self._found.input)
+        fields = frozenset(name for each in messages for found in intake.read(each) for name in found.values)
+        records = Assembler(self._found.input, None, Wanted([fields])).assemble(messages, math.inf)
         inventory, errors = Inventory(), Counter(each.error for each in records if each.error)
         inventory.add(each for each in records if not each.error)
         rejected = table(("Rejected", "Reason"), [(str(n), error) for error, n in errors.most_common(10)])

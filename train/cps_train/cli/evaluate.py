@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import mean
 
 import numpy as np
+from msgspec import structs
 
 from cps_edge.errors import UserError
 from cps_edge.model.manifest import Kind
@@ -20,6 +21,7 @@ from cps_train.cli.workers import add_worker_arguments, workers
 from cps_train.data.classes import cost_matrix
 from cps_train.data.config import Config
 from cps_train.data.load import load_rows, rows_to_score, sort_by_kind, stored_config
+from cps_train.data.logs import with_plan
 from cps_train.data.names import listing
 from cps_train.data.rows import NORMAL, UNLABELLED, Rows
 from cps_train.evaluation.assess import evaluate
@@ -66,7 +68,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     model = Model.load(args.model)
-    config = config_from(args)
+    config, findings = with_plan(args.data, structs.replace(config_from(args), plan=model.manifest.plan))
+    for finding in findings:
+        log.warning("%s", finding)
     if args.leave_one_out:
         kind = model.manifest.kind
         rows = _labelled(load_rows(args.data, kind, config), kind, config)

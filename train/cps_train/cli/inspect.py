@@ -10,6 +10,7 @@ import tomli_w
 from cps_edge.errors import UserError, excerpt
 from cps_edge.input.clock import format_time
 from cps_train.cli.data_options import add_data_arguments, config_from, site_from
+from cps_train.cli.printing import print_plan
 from cps_train.data.columns import Column
 from cps_train.data.config import VERSION, Config
 from cps_train.data.names import listing
@@ -28,6 +29,7 @@ def run(args: argparse.Namespace) -> None:
     if args.write_config and args.write_config.exists():
         raise UserError(f"{args.write_config} exists; remove it or choose another name")
     site = site_from(args)
+    print_plan(site.surveys[0].dataset.plan)
     for found in site.surveys:
         if len(site.surveys) > 1:
             print(f"\nThe kind {excerpt(found.dataset.name)}\n")

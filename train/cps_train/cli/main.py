@@ -12,6 +12,7 @@ COMMANDS = {
     "export": Command("cps_train.cli.export", "Check a run's model and write it as one ONNX file."),
     "evaluate": Command("cps_train.cli.evaluate", "Score a model on other files."),
     "update": Command("cps_train.cli.update", "Teach a run new recordings and reviewed incidents."),
+    "rows": Command("cps_train.cli.rows", "Write the rows that a log's messages make."),
     "console": Command(
         "cps_train.cli.console", "Serve a web page to see alerts, judge them and teach the model."
     ),

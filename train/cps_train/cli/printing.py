@@ -5,13 +5,16 @@ from pathlib import Path
 
 from cps_edge.errors import excerpt, printable
 from cps_edge.input.clock import DAY, format_duration, format_time
+from cps_edge.input.plan import Plan
 from cps_edge.shell import command_line
+from cps_edge.tools.table import table
 from cps_train.cli.terminal import percent, print_table
 from cps_train.data.names import listing
 from cps_train.evaluation.alerting import IncidentFigures
 from cps_train.evaluation.assess import Evaluation, SourceFigures
 from cps_train.evaluation.figures import Figures
 from cps_train.evaluation.summary import Summary, Suspect
+from cps_train.plan.words import HEADINGS, plan_summary, plan_table
 from cps_train.recipes.task import Budget
 from cps_train.report.coverage import OTHER_KINDS, Covered, covered, size_and_delay
 from cps_train.runs.folder import REPORT
@@ -20,7 +23,20 @@ from cps_train.runs.site import SiteRun
 _ROWS_SHOWN = 30
 
 
+def print_plan(plan: Plan | None) -> None:
+    if plan:
+        print(
+            "The site's plan",
+            "",
+            *table(HEADINGS, plan_table(plan)),
+            printable(plan_summary(plan)),
+            "",
+            sep="\n",
+        )
+
+
 def print_run(site: SiteRun) -> None:
+    print_plan(site.model.manifest.plan)
     for run in site.runs:
         if len(site.runs) > 1 or site.kept:
             print(

@@ -69,7 +69,7 @@ def teach(run: Path, folder: Path, progress: Progress) -> Outcome:
 
 
 def _replay(model: Model, path: Path, source: str) -> list[Result]:
-    messages = [Message(source, line, 0.0) for line in path.read_bytes().splitlines()]
+    messages = [Message(source, line, 0.0, trusted=True) for line in path.read_bytes().splitlines()]
     return Pipeline(InputSettings(), model).process(messages, until=float("inf"))
 
 

@@ -8,6 +8,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from cps_edge.errors import UserError, excerpt
+from cps_edge.input.plan import Plan
+from cps_edge.input.settings import InputSettings
 from cps_edge.stored import read_toml
 from cps_train.data.knowledge import Knowledge
 from cps_train.data.zones import all_zones
@@ -70,6 +72,10 @@ class Config(Settings, frozen=True):
     decimal: Literal[".", ","] | None = None
     encoding: str | None = None
     sheet: str | None = None
+
+    input: InputSettings = InputSettings()
+    plan: Plan | None = None
+    """How logs are read. It is drawn from them, or comes from a model."""
 
     fields: tuple[Knowledge, ...] = ()
     recipe: dict[str, Any] = {}

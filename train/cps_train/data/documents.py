@@ -36,9 +36,18 @@ def read_json(text: str, sheet: str | None, findings: list[str]) -> pd.DataFrame
     except msgspec.DecodeError as error:
         raise UserError(f"it is neither one JSON document nor a JSON object on each line: {error}") from None
     shapes, distinct = list[frozenset[str]](), dict[frozenset[str], frozenset[str]]()
+
+    def noting_shape(row: _Row) -> _Row:
+        shapes.append(distinct.setdefault(shape := frozenset(row), shape))  # One copy serves all.
+        return row
+
+    table = table_of(map(noting_shape, objects))
+    return table[~early] if lines and len(table) and (early := start_up_rows(table, shapes)).any() else table
+
+
+def table_of(objects: Iterator[_Row]) -> pd.DataFrame:
     parts, names = [pa.table({})], set[str]()
     while rows := list(islice(objects, _BATCH)):
-        shapes += [distinct.setdefault(each, each) for each in map(frozenset, rows)]  # One copy serves all.
         if {dict, list} & set(map(type, chain.from_iterable(map(dict.values, rows)))):
             rows = _flattened(rows)
         names.update(*rows)
@@ -47,7 +56,7 @@ def read_json(text: str, sheet: str | None, findings: list[str]) -> pd.DataFrame
         parts.append(_as_cells(rows))
     table: pd.DataFrame = pa.concat_tables(parts, promote_options="default").to_pandas()
     table.attrs["sparse"] = True
-    return table[~early] if lines and len(table) and (early := start_up_rows(table, shapes)).any() else table
+    return table
 
 
 def _flattened(rows: list[_Row]) -> list[_Row]:

@@ -25,6 +25,7 @@ from cps_train.data.config import Config
 from cps_train.data.delimited import read_arff, read_delimited
 from cps_train.data.documents import read_json
 from cps_train.data.header import TOP_ROWS, check_size, distinct_names, find_header, without_framing
+from cps_train.data.logs import is_log, read_log
 from cps_train.data.names import listing
 from cps_train.data.numbers import respell_numbers
 from cps_train.data.quality import without_marks
@@ -47,7 +48,12 @@ def read_table(path: Path, config: Config) -> pd.DataFrame:
     findings: list[str] = []
     with path.open("rb") as file:
         try:
-            table = without_framing(_read_format(file, path, config, findings), findings)
+            table = (
+                read_log(path, config, findings)
+                if is_log(path)
+                else _read_format(file, path, config, findings)
+            )
+            table = without_framing(table, findings)
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
         except _DAMAGE as error:

@@ -12,13 +12,13 @@ import pandas as pd
 from msgspec import structs
 
 from cps_edge.arrays import Mask
+from cps_edge.input.plan import stem
 from cps_edge.input.recording import REF_KEY, SOURCE_KEY
 from cps_train.data.cells import gaps
 from cps_train.data.config import Config
 from cps_train.data.formats import read_table
 from cps_train.data.history import History, Paths, arrange_all, join_tables
 from cps_train.data.names import column_key, find_column, unique_name
-from cps_train.data.recordings import stem
 from cps_train.data.rows import FEWEST_ROWS
 
 Files = dict[Path, pd.DataFrame]
@@ -96,7 +96,7 @@ def of_sources(history: History, sources: Collection[str], absent: Collection[st
 
 def kind_name(history: History, taken: Collection[str]) -> str:
     """What its sources' names begin with, as `room` for sensors/room1 and sensors/room2; or its file's."""
-    names = [stem(each) for each in history.sources()[1]]
+    names = [stem(each) or each for each in history.sources()[1]]
     names = names or [Path(str(history.table.index[0][0])).name.partition(".")[0]]
     name = names[0] if len(names) == 1 else re.sub(r"[\W\d_]+$", "", commonprefix(names))  # noqa: RUF071
     if len(names) > 1 and len(name) < 3:

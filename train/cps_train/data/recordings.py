@@ -1,17 +1,11 @@
 """What is particular to recordings, whose rows the gateway has already joined from messages."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
 from cps_edge.arrays import Mask
+from cps_edge.input.plan import stem
 from cps_edge.input.recording import SOURCE_KEY
-
-
-def stem(source: str) -> str:
-    """What sensors/pump3 and controllers/pump3 have in common."""
-    return re.sub("^(sensors|controllers)/(?=.)", "", source)
 
 
 def start_up_rows(table: pd.DataFrame, shapes: list[frozenset[str]]) -> Mask:
@@ -26,7 +20,7 @@ def start_up_rows(table: pd.DataFrame, shapes: list[frozenset[str]]) -> Mask:
     )
     early = np.zeros(len(table), dtype=bool)
     for rows in table.groupby(
-        pd.factorize(pd.Index(map(stem, map(str, names))))[0][sources]
+        pd.factorize(pd.Index([stem(str(each)) or each for each in names]))[0][sources]
     ).indices.values():
         own, opening = codes[rows], len(rows) // 10
         spans = {code: np.flatnonzero(own == code)[[0, -1]] for code in set(own[: opening + 1].tolist())}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cps_edge.arrays import Floats, Indices, Mask
+from cps_edge.input.plan import Plan
 from cps_edge.model.manifest import Class, Field
 
 NORMAL = 0
@@ -92,5 +93,7 @@ class Dataset:
     """The kind's, in a site."""
     members: tuple[str, ...] | None = None
     """In an update, the sources that the detector is for. It may learn from others' rows too."""
+    plan: Plan | None = None
+    """The site's, if the rows come from logs."""
     timezone: str | None = None
     """The site's IANA zone, if there is a clock. In it, the rows' times show the site's wall clock."""

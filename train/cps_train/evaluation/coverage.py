@@ -11,13 +11,11 @@ from msgspec.structs import replace
 from cps_edge.arrays import Floats
 from cps_edge.detect.precision import rounding_step, significant
 from cps_edge.detect.reasons import OF_NUMBERS, OF_STEPS
-from cps_edge.detect.seasons import SavedSeasons
-from cps_edge.input.record import Record
 from cps_edge.model.manifest import SPANS, Coverage, Field, Kind
 from cps_edge.model.session import Model
 from cps_edge.pipeline import Pipeline, Result
 from cps_train.data.rows import NORMAL, Rows
-from cps_train.evaluation.judging import as_values, training_pipeline
+from cps_train.evaluation.judging import as_record, as_values, training_pipeline
 from cps_train.evaluation.tampering import Stretch
 
 KINDS = ("bias", "ramp", "freeze", "replay", "noise", "forgery")
@@ -89,7 +87,7 @@ class _Trials:
                 for field, column in zip(kind.fields, rows.values.T, strict=True)
             ]
         )
-        self._seasons: dict[int, SavedSeasons | None] = {}
+        self._seasons: dict[int, dict[str, bytes]] = {}
         self.stretches = self._quiet_stretches(places)
 
     def coverage(self, index: int) -> Coverage:
@@ -173,10 +171,9 @@ class _Trials:
 
     def _trial(self, stretch: Stretch, forged: Floats) -> float | None:
         first = stretch.start - self._lead
-        self._pipeline.start(self._name, 0)
-        source, saved = self._pipeline.sources.get(self._name), self._seasons[first]
-        if source and source.scores and saved:
-            source.scores.restore(saved)
+        source = self._pipeline.start(self._name, 0)
+        if saved := self._seasons[first]:
+            self._pipeline.detectors[0].scores.restore(source.row, saved)
         values = np.vstack([self._rows.values[first : stretch.start], forged])
         for part in np.split(np.arange(len(values)), self._lead + np.array(_CHUNKS)):
             for result in self._judge(values[part], self._times[first + part]):
@@ -186,7 +183,7 @@ class _Trials:
 
     def _judge(self, values: Floats, times: Floats) -> list[Result]:
         rows = zip(times.tolist(), as_values(self._kind.fields, values), strict=True)
-        return self._pipeline.judge([Record("", self._name, time, each) for time, each in rows])
+        return self._pipeline.judge([as_record(self._name, time, each) for time, each in rows])
 
     def _quiet_stretches(self, places: int) -> list[Stretch]:
         """Judge the true rows, to find where nothing is flagged and how far the limits have followed."""
@@ -196,10 +193,9 @@ class _Trials:
             return []
         window = self._lead + length
         firsts = np.unique(np.linspace(0, len(values) - window, _TRIED_PLACES).astype(np.intp)).tolist()
-        self._pipeline.start(self._name, 0)
-        source, quiet = self._pipeline.sources.get(self._name), self._rows.labels == NORMAL
+        source, quiet = self._pipeline.start(self._name, 0), self._rows.labels == NORMAL
         for first, end in zip(firsts, [*firsts[1:], len(values)], strict=True):
-            self._seasons[first] = source.scores.seasons.saved() if source and source.scores else None
+            self._seasons[first] = self._pipeline.detectors[0].scores.seasons.saved(source.row)
             quiet[first:end] &= [not each.flag for each in self._judge(values[first:end], times[first:end])]
         # A counter that falls has been reset, which is no attack.
         counts = np.isin(

@@ -2,8 +2,7 @@
 
 import math
 import sys
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 
@@ -12,14 +11,12 @@ import numpy as np
 from cps_edge.alerts.alert import Alert
 from cps_edge.alerts.incidents import Flag
 from cps_edge.arrays import Floats, Indices, Mask
-from cps_edge.detect.context import Context, Layout
 from cps_edge.detect.encode import Encoder
-from cps_edge.detect.judgement import Judgement
 from cps_edge.detect.mutes import Mute
 from cps_edge.errors import UserError
 from cps_edge.input.record import Record
 from cps_edge.input.settings import InputSettings, Limits
-from cps_edge.model.manifest import Baseline, Field, Kind
+from cps_edge.model.manifest import Field, Kind
 from cps_edge.model.session import Model
 from cps_edge.pipeline import Pipeline, Result
 from cps_train.data.rows import Rows
@@ -93,8 +90,13 @@ def results(
             part = positions[start : start + size]
             times = repeat(0.0) if rows.times is None else rows.times[part].tolist()
             values = as_values(described.fields, rows.values[part])
-            records = [Record("", name, time, each) for time, each in zip(times, values, strict=False)]
+            records = [as_record(name, time, each) for time, each in zip(times, values, strict=False)]
             yield from zip(part.tolist(), pipeline.judge(records), strict=True)
+
+
+def as_record(source: str, time: float, values: dict[str, float | str | None]) -> Record:
+    """A row of a history, which is taken to have arrived at its own time."""
+    return Record("", source, time, values, time, time, trusted=True)
 
 
 def training_pipeline(model: Model) -> Pipeline:
@@ -126,20 +128,3 @@ def whole_rows(fields: Sequence[Field], rows: Rows) -> Mask:
         patterns
     ]
     return whole
-
-
-def with_context(rows: Rows, layout: Layout, default: Baseline, baselines: Mapping[str, Baseline]) -> Floats:
-    """The graph's input, for a recipe that has no graph yet."""
-    assert rows.times is not None
-    plan, counts = layout.plan, Counter[str]()
-    features = np.empty((len(rows), rows.values.shape[1] + len(plan.derived) + len(plan.features)))
-    for name, positions in rows.by_stream():
-        context, baseline = Context(name, layout), baselines.get(name, default)
-        for part in np.array_split(positions, 1 + len(positions) * features.shape[1] // _BATCH_CELLS):
-            judgements = [Judgement(row, baseline) for row in rows.values[part].tolist()]
-            for judgement, time in zip(judgements, rows.times[part].tolist(), strict=True):
-                context.extend(judgement, time, True, counts)
-            features[part] = np.reshape(
-                [each.features for each in judgements], (len(part), features.shape[1])
-            )
-    return features

@@ -8,16 +8,22 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from cps_edge.input.clock import format_duration, format_time
+from cps_edge.input.plan import Plan
 from cps_edge.model.manifest import Kind
 from cps_train.evaluation.assess import Evaluation
 from cps_train.evaluation.charts import Bars, Curve, Tree
 from cps_train.evaluation.summary import Summary
+from cps_train.plan.words import HEADINGS, plan_summary, plan_table
 from cps_train.report import plots, words
 from cps_train.report.coverage import METHOD, OTHER_KINDS, covered, size_and_delay
 
 
 def write_report(
-    kinds: Sequence[tuple[Kind, Summary]], site: Evaluation, warnings: Sequence[str], path: Path
+    kinds: Sequence[tuple[Kind, Summary]],
+    site: Evaluation,
+    warnings: Sequence[str],
+    path: Path,
+    plan: Plan | None = None,
 ) -> None:
     environment = Environment(
         loader=PackageLoader(__package__),
@@ -32,7 +38,11 @@ def write_report(
     sections = [Markup(environment.get_template("kind.html").render(_about(*each))) for each in kinds]
     named = list(zip((kind.name for kind, _ in kinds), sections, strict=True))
     page = environment.get_template("report.html").render(
-        sections=named, site=site, warnings=warnings, coverage=covered(kind for kind, _ in kinds)
+        sections=named,
+        site=site,
+        warnings=warnings,
+        coverage=covered(kind for kind, _ in kinds),
+        plan=plan and {"headings": HEADINGS, "rows": plan_table(plan), "summary": plan_summary(plan)},
     )
     path.write_text(page, encoding="utf-8", errors="replace")
 

@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 
 from cps_edge import __version__
 from cps_edge.arrays import Indices
-from cps_edge.detect.context import Layout
+from cps_edge.detect.context import Context
 from cps_edge.errors import UserError
 from cps_edge.model.manifest import Kind, Provenance
 from cps_edge.model.session import Model
@@ -22,7 +22,8 @@ from cps_train.data.rows import Dataset, Rows
 from cps_train.data.split import split_rows
 from cps_train.evaluation.assess import evaluate
 from cps_train.evaluation.coverage import measure_coverage, with_coverage
-from cps_train.evaluation.judging import Judged, judge_rows, whole_rows, with_context
+from cps_train.evaluation.judging import Judged, judge_rows, whole_rows
+from cps_train.evaluation.streams import with_context
 from cps_train.evaluation.summary import Summary
 from cps_train.recipes import RECIPES, load_recipe
 from cps_train.recipes.baselines import describe_sources
@@ -190,7 +191,7 @@ def fit_model(
     probed = probed.take(slice(None, step * _PROBED_ROWS, step))
     features = probed.values
     if kind.context:
-        features = with_context(probed, Layout(kind.context, kind.fields), default, baselines)
+        features = with_context(probed, Context(kind.context, kind.fields), default, baselines)
     return fitted, freeze(fitted.classifier, kind, features, fitted.normal)
 
 

@@ -165,7 +165,7 @@ def _write_files(site: SiteRun, folder: Path) -> None:
     lines = heapq.merge(*map(_lines, site.runs), key=lambda line: line[0])
     (folder / HELD_OUT).write_bytes(b"".join(line for _, line in islice(lines, HELD_OUT_LINES)))
     summaries = [(run.model.manifest.kind, run.summary) for run in site.runs]
-    write_report(summaries, site.evaluation, site.warnings, folder / REPORT)
+    write_report(summaries, site.evaluation, site.warnings, folder / REPORT, site.model.manifest.plan)
     index = {"cps_run": FORMAT, "model": site.model.id, "warnings": site.warnings}
     if len(summaries) == 1:
         index["summary"] = site.runs[0].summary

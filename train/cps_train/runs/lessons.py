@@ -10,8 +10,8 @@ from msgspec import structs
 
 from cps_edge.arrays import Floats, Indices, Mask
 from cps_edge.detect.encode import UNSEEN
-from cps_edge.detect.norms import CLEARING_RECORDS
 from cps_edge.detect.reasons import OF_STEPS
+from cps_edge.detect.scores import CLEARING_RECORDS
 from cps_edge.errors import UserError
 from cps_edge.model.manifest import UNKNOWN, Class, Decision
 from cps_edge.model.session import Model
@@ -191,7 +191,7 @@ def _aftermath(model: Model, rows: Rows, flagged: Mask) -> Mask:
     for row, result in results(model, rows):
         if (judgement := result.judgement) and judgement.failed and (scoring := judgement.scoring):
             check = next(iter(judgement.failed.values())).check
-            is_step = scoring.norms.checks[check].kind in (*OF_STEPS, "noise")
+            is_step = scoring.baselines.checks[check].kind in (*OF_STEPS, "noise")
             plain[row] = not is_step and scoring.shortest_failure(check) == 0
         else:
             plain[row] = bool(result.flag)

@@ -7,6 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from cps_edge.errors import UserError
+from cps_edge.input.plan import Plan
 from cps_edge.model.manifest import Kind
 from cps_edge.model.session import Model
 from cps_export.freeze import Frozen
@@ -53,6 +54,7 @@ def fit_site(
     *,
     kept: Sequence[StoredKind] = (),
     warnings: Sequence[str] = (),
+    plan: Plan | None = None,
 ) -> SiteRun:
     """Each data set has its own settings, all with the same budget.
 
@@ -78,6 +80,8 @@ def fit_site(
     if not runs:
         raise UserError(" ".join(["no kind of device could be fitted.", *failures]))
     frozen = Frozen.joining([*(each.frozen for each in kept), *(each.frozen for each in runs)])
+    if plan := plan or datasets[0].plan:
+        frozen = frozen.with_plan(plan)
     model = runs[0].model if frozen is runs[0].frozen else frozen.verify()
     if not budget.grows:
         check_size(model, budget.max_size)

@@ -4,10 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from cps_edge.errors import UserError
 from cps_train.data.config import Config
 from cps_train.data.history import History
 from cps_train.data.load import sort_by_kind, survey_kinds
+from cps_train.data.logs import with_plan
 from cps_train.data.names import listing, unique_name
 from cps_train.evaluation.assess import Evaluation, evaluate
 from cps_train.runs.fit import HOLDOUT, Progress, Settings
@@ -35,6 +38,7 @@ def update_run(
 ) -> Update:
     """`adjust` changes the settings that the run has for each kind."""
     seed = stored.settings().seed
+    config, findings = with_plan(data, replace(config, plan=stored.model.manifest.plan))
     lessons, strangers = _gather(stored, data, reviews, config, seed)
     names = [each.kind.name for each in stored.kinds]
     kept, datasets, settings = [], {}, []
@@ -50,7 +54,8 @@ def update_run(
     settings += [adjust(stored.settings()) for _ in new.surveys]
     if not (datasets or new.surveys):
         raise UserError(" ".join(["there are no new rows to learn from.", *new.warnings]))
-    site = fit_site([*datasets.values(), *new.datasets], settings, progress, kept=kept, warnings=new.warnings)
+    fitted, warnings = [*datasets.values(), *new.datasets], [*findings, *new.warnings]
+    site = fit_site(fitted, settings, progress, kept=kept, warnings=warnings, plan=config.plan)
 
     before, after = [], []
     still_flagged: dict[Path, int] = {}

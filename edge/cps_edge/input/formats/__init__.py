@@ -1,7 +1,5 @@
 """The payload formats, one a file."""
 
-import math
-
 from cps_edge.input.formats.decoder import Decoder
 from cps_edge.input.formats.influx import InfluxDecoder
 from cps_edge.input.formats.json import JsonDecoder
@@ -10,7 +8,7 @@ from cps_edge.input.formats.sparkplug import SPARKPLUG_TOPICS, SparkplugDecoder
 from cps_edge.input.formats.tags import TagDecoder
 from cps_edge.input.reading import Reading
 from cps_edge.input.record import Message
-from cps_edge.input.settings import InputSettings, JoinMode, Mapping, TextFormat
+from cps_edge.input.settings import InputSettings, Mapping, TextFormat
 
 DECODERS: dict[TextFormat, type[Decoder]] = {
     "json": JsonDecoder,
@@ -27,18 +25,10 @@ class SiteDecoder(SparkplugDecoder):
         super().__init__(settings)
         self._decoders = {name: make(settings) for name, make in DECODERS.items()}
         self._usual = self._decoders["json" if settings.format == "sparkplug" else settings.format]
-        joins: dict[str, JoinMode] = {"tags": "tags", "sparkplug": "parts"}
-        self.join = joins.get(settings.format)
-        self.stale = math.inf if settings.format == "sparkplug" else None
 
     def decode(self, message: Message, mapping: Mapping) -> list[Reading]:
-        # The first test is only quicker, and every message takes it.
-        if "spBv1.0/" in message.topic and message.topic.startswith(SPARKPLUG_TOPICS):
+        if message.topic.startswith(SPARKPLUG_TOPICS):
             return super().decode(message, mapping)
         decoder = self._decoders[mapping.format] if mapping.format else self._usual
         decoder.fields = self.fields
         return decoder.decode(message, mapping)
-
-
-def make_decoder(settings: InputSettings) -> SiteDecoder:
-    return SiteDecoder(settings)

@@ -19,6 +19,8 @@ from cps_edge.input.settings import InputSettings, Mapping
 
 CERTIFICATES = "$sparkplug/certificates/"
 """A Sparkplug-aware broker retains the latest births under this prefix."""
+KEPT_BIRTHS = f"{CERTIFICATES}kept"
+"""In a log, the topic of a node that a gateway had kept."""
 SPARKPLUG_TOPICS = ("spBv1.0/", CERTIFICATES)
 
 _TOPIC = re.compile(r"spBv1\.0/([^/]+)/([ND])(BIRTH|DATA|DEATH|CMD|RECORD)/([^/]+)(?:/([^/]+))?")
@@ -39,6 +41,8 @@ class SparkplugDecoder(Decoder):
     def decode(self, message: Message, mapping: Mapping) -> list[Reading]:
         if message.topic.startswith("spBv1.0/STATE/"):
             return []
+        if message.topic == KEPT_BIRTHS:
+            return self._restore(message.payload)
         levels = _TOPIC.fullmatch(message.topic.removeprefix(CERTIFICATES))
         if not levels or (levels[2] == "D") != bool(levels[5]):
             raise BadInput("the topic is not spBv1.0/<group>/<type>/<node>[/<device>]")
@@ -102,7 +106,11 @@ class SparkplugDecoder(Decoder):
         """Take a node that `outgoing` or `saved` gave, or a broker's certificate."""
         if message.topic.startswith(CERTIFICATES):
             self.overhear(message)
-        elif node := self._nodes.restore(message.payload):
+            return []
+        return self._restore(message.payload)
+
+    def _restore(self, saved: bytes) -> list[Reading]:
+        if node := self._nodes.restore(saved):
             devices = ((name, node.device(name)) for name in node.devices)
             return [_reading(node, name, device.values) for name, device in devices if device]
         return []

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from cps_edge.arrays import Floats
-from cps_edge.detect.features import Stillness
+from cps_edge.detect.past import ROUND
 from cps_edge.detect.precision import rounding_step, significant
 from cps_edge.detect.seasons import MOST_STRETCH_A_DAY
 from cps_edge.model.manifest import SPANS, Limits
@@ -232,7 +232,7 @@ class SourceLearner:
         step, values = rounding_step(history.fields[index]), history[index]
         assert history.times is not None
         times, steps = history.times[~np.isnan(values)], values[~np.isnan(values)] / step
-        if np.mean(np.abs(steps - steps.round()) < Stillness.ROUND) > _RARELY_ROUND:
+        if np.mean(np.abs(steps - steps.round()) < ROUND) > _RARELY_ROUND:
             return 0.0
         moved = np.r_[True, (np.diff(steps.round()) != 0) | (np.abs(np.diff(times)) > 10 * pace)]
         return longest_spell(times - times[np.maximum.accumulate(moved * np.arange(len(moved)))], pace)

@@ -10,14 +10,14 @@ from msgspec import structs
 from scipy.special import ndtri
 
 from cps_edge.arrays import Mask
-from cps_edge.detect.norms import Norms
-from cps_edge.detect.scores import Scores
 from cps_edge.input.clock import DAY
+from cps_edge.model.baselines import Baselines
 from cps_edge.model.manifest import SPANS, Baseline, Check
 from cps_train.data.knowledge import Knowledge, knowledge_of, require_own_baselines
 from cps_train.data.names import listing
 from cps_train.data.rows import NORMAL, Rows
 from cps_train.data.sample import sample_rows
+from cps_train.evaluation.streams import scores_of
 from cps_train.evaluation.summary import Suspect
 from cps_train.recipes.auto.baseline import SourceLearner, SourceNormality, between, envelope
 from cps_train.recipes.auto.expectations import Expectation, Prediction, ValueSet, columns_of
@@ -38,7 +38,6 @@ _ODD_SHARES, _ALL_ODD = (0.4, 0.2, 0.05), 0.6
 _LINGERING = 0.2
 """Of that budget, on labelled rows, for the checks whose scores linger after an attack."""
 _ESSENTIAL = ("range", "values", "limit")
-_SLICE = 4096
 
 
 @dataclass(frozen=True)
@@ -68,23 +67,20 @@ class Normality:
     def failures(self, table: Table) -> Mask:
         """By row and check, as the gateway would score the table."""
         table.prepare(columns_of(self.expectations))
+        default, described = table.baselines
+        names = list(dict.fromkeys(name for name, _ in table.rows.by_stream()))
+        own = ((name, self.baseline(name, described.get(name, default))) for name in names)
         checks = [Check(each.kind, each.fields) for each in self.expectations]
-        failed = np.zeros((len(table.rows), len(checks)), dtype=bool)
-        default, baselines = table.baselines
-        for name, positions in table.rows.by_stream():
-            own = self.of(name)
-            scores = Scores(Norms(checks, self.baseline(name, baselines.get(name, default))))
-            for part in np.array_split(positions, 1 + len(positions) // _SLICE):
-                errors = np.full((len(part), len(checks)), np.nan)
-                for column, each in zip(errors.T, self.expectations, strict=True):
-                    if each in own.limits:
-                        column[:] = each.errors(lambda column: table[column][part], own.numbers)  # noqa: B023
-                if table.plan is None or table.rows.times is None:
-                    failed[part] = scores.norms.alone(errors) > 1
-                    continue
-                for row, each_error, time in zip(part, errors, table.rows.times[part].tolist(), strict=True):
-                    if (scoring := scores.add(each_error, time, following=True)).worst > 1:
-                        failed[row] = scoring.scores > 1
+        baselines = Baselines(checks, table.watched, self.baseline(None, default), own, len(names))
+        errors = np.full((len(table.rows), len(checks)), np.nan)
+        for name, part in table.rows.by_stream():
+            source = self.of(name)
+            for index, each in enumerate(self.expectations):
+                if each in source.limits:
+                    errors[part, index] = each.errors(lambda column: table[column][part], source.numbers)  # noqa: B023
+        failed = np.zeros(errors.shape, dtype=bool)
+        for positions, scored in scores_of(table.rows, errors.__getitem__, baselines, table.plan):
+            failed[positions] = scored.scores > 1
         return failed
 
     def within_budget(self, table: Table, budget: float) -> tuple["Normality", Mask]:

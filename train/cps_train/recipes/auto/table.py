@@ -6,12 +6,12 @@ import numpy as np
 from msgspec import structs
 
 from cps_edge.arrays import Floats, Indices
-from cps_edge.detect.context import Layout
+from cps_edge.detect.context import Context
 from cps_edge.model.manifest import Baseline, ContextFeature, ContextPlan, Field
 from cps_export.fields import describe_fields, typical_value
 from cps_train.data.rows import NORMAL, Rows
 from cps_train.evaluation.alerting import source_gaps
-from cps_train.evaluation.judging import with_context
+from cps_train.evaluation.streams import with_context
 from cps_train.recipes.baselines import longest_usual_gap
 
 Column = int | ContextFeature
@@ -69,8 +69,8 @@ class Table:
             assert self.plan is not None
             assert self.rows.times is not None
             features = tuple(column for column in missing if not isinstance(column, int))
-            layout = Layout(structs.replace(self.plan, features=features), self.fields)
-            computed = with_context(self.rows, layout, *self.baselines)
+            context = Context(structs.replace(self.plan, features=features), self.fields)
+            computed = with_context(self.rows, context, *self.baselines)
             names: list[Column] = [self.gap, self.repeat, *features]
             self._columns.update(zip(names, computed[:, self.gap :].T.copy(), strict=True))
 

@@ -1,0 +1,1 @@
+"""Drawing a site's plan from its logs, and reading logs by it."""

@@ -1,0 +1,36 @@
+"""A log's records, as the gateway would make them by a plan."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from cps_edge.errors import printable
+from cps_edge.input.assembler import Assembler, Wanted
+from cps_edge.input.log import LogReader
+from cps_edge.input.plan import Plan
+from cps_edge.input.record import Record
+from cps_edge.input.settings import InputSettings
+from cps_train.plan.draw import heard
+
+_BATCH = 20_000
+
+
+def log_records(path: Path, plan: Plan, findings: list[str]) -> Iterator[list[Record]]:
+    """In batches. Those that are no step of their source, such as a command between two polls, are left out."""
+    fields = frozenset(name for route in plan.routes for name in route.fields)
+    assembler, errors = Assembler(InputSettings(), plan, Wanted([fields])), Counter[str]()
+    messages, example = heard(LogReader().messages(path), plan.filters), ""
+    while True:
+        batch = list(islice(messages, _BATCH))
+        records = assembler.assemble(batch, -math.inf if batch else math.inf)
+        for each in records:
+            if each.error and not each.values:
+                errors[each.source] += 1
+                example = example or f"{each.source}: {each.error}"
+        yield [each for each in records if each.values and not each.partial]
+        if not batch:
+            break
+    if errors:
+        findings.append(printable(f"{errors.total():,} messages cannot be read, such as from {example}"))

@@ -1,0 +1,96 @@
+"""From each topic's traffic to its route: its source, how it is joined, and what an absent field means."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from msgspec.structs import replace
+
+from cps_edge.arrays import Floats
+from cps_edge.input.assembler import STALE_SECONDS
+from cps_edge.input.join import PATIENCE
+from cps_edge.input.plan import Route, stem
+from cps_edge.input.settings import InputSettings, JoinMode
+from cps_train.plan.traffic import NEARLY_ALL, Traffic
+
+_FEWEST_POLLS = 8
+_POLLED_SHARE, _POLL_JITTER = 0.7, 0.25
+"""A topic is polled if this share of its pauses is within this share of the usual one."""
+
+Topics = Mapping[str, Traffic]
+"""Those of one source."""
+
+
+def by_source(traffic: Mapping[tuple[str, str], Traffic], settings: InputSettings) -> dict[str, Topics]:
+    """sensors/pump and controllers/pump become the source `pump`, unless the user has said otherwise."""
+    stems = Counter(stem(name) for name in {name for (_, name), own in traffic.items() if not own.named})
+    sources: dict[str, dict[str, Traffic]] = {}
+    for (topic, name), own in sorted(traffic.items()):
+        paired = not (own.named or settings.streams) and stems[stem(name)] > 1
+        sources.setdefault((paired and stem(name)) or name, {})[topic] = own
+    return sources
+
+
+def routes_of(source: str, topics: Topics, settings: InputSettings) -> Iterator[Route]:
+    senders = Counter(name for own in topics.values() for name in own.fields)
+    parts = {(topic, part): own.times(part) for topic, own in topics.items() for part in own.arrivals}
+    leader = max(parts.values(), key=len, default=np.empty(0))
+    for topic, own in topics.items():
+        fields = tuple(sorted(own.fields))
+        route = Route(
+            fields=fields,
+            mode=_mode(own, shared=len(topics) > 1),
+            timed=own.has_clock,
+            shared=len(topics) > 1,
+            renamed=tuple(name for name in fields if senders[name] > 1),
+            topics=((topic, source),),
+        )
+        if not route.shared and route.mode != "tags":
+            yield replace(route, awaited=fields if route.mode == "changes" else ())
+            continue
+        awaited, stale = list[str](), dict[str, float]()
+        for part in own.arrivals:
+            times, names = parts[topic, part], fields if part is None else (part,)
+            if _is_polled(leader) and _in_step(times, leader, PATIENCE * settings.join.wait):
+                awaited += names
+            if _is_polled(times) and route.mode != "changes":
+                stale |= dict.fromkeys(names, _staleness(times))
+        yield replace(route, awaited=tuple(sorted(awaited)), stale=stale)
+
+
+def held_fields(route: Route, topic: str) -> Iterator[str]:
+    """Those that a gateway may not know for a long while after its start, as they are named in records."""
+    if route.shared or route.mode in ("changes", "tags"):
+        always = route.awaited if route.mode != "changes" else ()
+        yield from (route.name_of(topic, name) for name in route.fields if name not in always)
+
+
+def _mode(own: Traffic, *, shared: bool) -> JoinMode:
+    if own.stated:
+        return own.stated
+    # A controller's commands set one thing at a time, and leave the others as they are.
+    commands = shared and own.count > 0 and not _is_polled(own.times(None))
+    incomplete = any(count < own.count for count in own.fields.values())
+    return "changes" if own.reports_changes or (commands and incomplete) else "parts"
+
+
+def _is_polled(times: Floats) -> bool:
+    pauses = np.diff(times)
+    if len(pauses) < _FEWEST_POLLS:
+        return False
+    usual = np.median(pauses)
+    # A history that was replayed at speed has no pace to speak of, and is one burst.
+    return bool(np.mean(abs(pauses - usual) <= max(_POLL_JITTER * usual, 0.05)) >= _POLLED_SHARE)
+
+
+def _in_step(times: Floats, leader: Floats, within: float) -> bool:
+    """Whether it comes in nearly every round of the source's most frequent topic."""
+    after = np.searchsorted(times, leader - within).clip(max=len(times) - 1)
+    near = np.mean(abs(times[after] - leader) <= within)
+    return bool(near >= NEARLY_ALL and len(times) >= NEARLY_ALL * len(leader))
+
+
+def _staleness(times: Floats) -> float:
+    """Rounded up, so that devices of one kind share a route."""
+    return STALE_SECONDS * max(1, math.ceil(3 * np.quantile(np.diff(times), NEARLY_ALL) / STALE_SECONDS))

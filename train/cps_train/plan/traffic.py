@@ -1,0 +1,72 @@
+"""What each topic of a log sends, and when."""
+
+from array import array
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cps_edge.arrays import Floats
+from cps_edge.input.clock import CLOCK_IS_SET
+from cps_edge.input.reading import Reading
+from cps_edge.input.settings import JoinMode
+
+MOST_FIELDS = 10_000
+"""Of one topic."""
+NEARLY_ALL = 0.9
+_FEWEST_CHANGES, _CHANGED_SHARE = 3, 0.8
+
+
+@dataclass(slots=True)
+class Traffic:
+    """The readings of one source on one topic."""
+
+    named: bool
+    """A mapping gave the source."""
+    stated: JoinMode | None
+    """The mode that its mapping or its format gives."""
+    count: int = 0
+    timed: int = 0
+    dated: int = 0
+    """Of those that are timed, how many have a date, and not a count since the device started."""
+    fields: Counter[str] = field(default_factory=Counter)
+    arrivals: dict[str | None, "array[float]"] = field(default_factory=dict)
+    """Of single tags by name, and of whole messages under None."""
+    _last: dict[str, Any] = field(default_factory=dict)
+    _partial: Counter[str] = field(default_factory=Counter)
+    _changed: Counter[str] = field(default_factory=Counter)
+
+    def add(self, reading: Reading) -> None:
+        values = reading.values
+        if len(self.fields) + len(values) > MOST_FIELDS:
+            room = [name for name in values if name not in self.fields][: MOST_FIELDS - len(self.fields)]
+            values = {name: values[name] for name in (*room, *values.keys() & self.fields.keys())}
+        self.fields.update(values.keys())
+        if not reading.event or reading.late:
+            return
+        self.count += 1
+        if reading.time is not None:
+            self.timed, self.dated = self.timed + 1, self.dated + (reading.time > CLOCK_IS_SET)
+        for part in values if self.stated == "tags" else (None,):
+            self.arrivals.setdefault(part, array("d")).append(reading.monotonic)
+        if len(values) < len(self.fields) and not self.stated:
+            self._partial.update(values.keys())
+            self._changed.update(name for name, value in values.items() if self._last.get(name) != value)
+        self._last.update(values)
+
+    @property
+    def has_clock(self) -> bool:
+        return self.dated >= NEARLY_ALL * self.count > 0
+
+    @property
+    def reports_changes(self) -> bool:
+        """Whether some field is mostly left out, and keeps coming with a new value in messages that lack others."""
+        return any(
+            self.fields[name] < NEARLY_ALL * self.count
+            and self._changed[name] >= max(_FEWEST_CHANGES, _CHANGED_SHARE * count)
+            for name, count in self._partial.items()
+        )
+
+    def times(self, part: str | None) -> Floats:
+        return np.array(self.arrivals[part])
