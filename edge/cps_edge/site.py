@@ -120,7 +120,7 @@ class Site:
         return self._full and now - self._swept >= _SWEEP_SECONDS
 
     def sweep(self, now: float) -> None:
-        """Free the places of those that have gone. Invented sources can so never evict one that still speaks."""
+        """Free the places of those that have gone. An invented source never evicts one that still speaks."""
         self._full, self._swept = False, now
         for source in list(self):
             patience = FORGOTTEN_SECONDS if source.is_established else _STRAY_SECONDS

@@ -1,4 +1,4 @@
-"""A flagged record's account of some fields: their reasons, and their latest values beside what was expected."""
+"""A flagged record's account of some fields: reasons, and the latest values beside what was expected."""
 
 from collections.abc import Collection
 from math import isfinite, isnan, nan
@@ -89,7 +89,7 @@ class Account(Struct, gc=False):
         return judgement.recent[judgement.place + 1 - RECORDS : judgement.place + 1]
 
     def _check_to_draw(self, scoring: Scoring, field: int) -> int | None:
-        """The one that failed if it predicts a number, and otherwise the field's nearest to failing that does."""
+        """The one that failed if it predicts a number, or else the field's nearest to failing that does."""
         limited = np.isfinite(scoring.baselines.reach[scoring.baseline]).any(axis=(0, 1)).tolist()
         own = [
             index

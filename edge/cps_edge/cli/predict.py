@@ -63,8 +63,8 @@ def run(args: Namespace) -> None:
         log.warning("%s", gateway.reader.problem)
     if args.files and not verdicts:
         raise UserError(
-            f"no line got a verdict ({printable(gateway.first_error) or 'there is no record'}). predict reads "
-            "a message a line, as `cps-edge record` writes them; for a table, use `cps-train evaluate`"
+            f"no line got a verdict ({printable(gateway.first_error) or 'there is no record'}). predict "
+            "reads a message a line, as `cps-edge record` writes them; for a table, use `cps-train evaluate`"
         )
     if args.output:
         log.info("Wrote %s. Verdicts: %d. Rejections: %d.", args.output, verdicts, rejections)

@@ -111,7 +111,7 @@ class Batch:
 
     @cached_property
     def _interleaved(self) -> tuple[Indices, Indices, Indices]:
-        """Places for each source's state and, after it, its records; and for each record that of its state."""
+        """Places for each source's state and then its records; and for each record, its state's."""
         heads = self.starts + np.arange(len(self.starts))
         return heads, np.arange(1, len(self.rows) + 1) + self.runs, heads[self.runs, None]
 

@@ -99,7 +99,7 @@ def _stillness(past: Past, span: int) -> Floats:
 
 
 def _absence(past: Past, span: int) -> Floats:
-    """How many records in a row have lacked the field. One that is held is not missed before it first comes."""
+    """How many records in a row have lacked the field. A held one is not missed before it first comes."""
     since_start = np.where(past.layout.held, 0.0, past.moments.records)
     absent = np.where(past.has_past, past.moments.records - past.latest.records, since_start)
     return np.where(past.known, 0.0, absent)

@@ -1,7 +1,7 @@
 """How limits follow seasons and wear: slowly, within bounds, and never while a field is flagged.
 
-Two things follow. A check's *offset* is the slow average of its error. Its *stretch* widens the limits to keep
-clear of the largest errors that have lately passed, so that a livelier season is not one long alarm.
+Two things follow. A check's *offset* is the slow average of its error. Its *stretch* widens the limits to
+keep clear of the largest errors that have lately passed, so that a livelier season is not one long alarm.
 """
 
 import numpy as np
@@ -99,7 +99,6 @@ class Seasons:
 
     def restore(self, row: int, saved: dict[str, bytes]) -> Array:
         """Returns the offsets."""
-        offsets: Array
         offsets, margins, stretch, beyond = (
             np.nan_to_num(np.frombuffer(saved.get(name) or bytes(4 * len(self._checked)), "<f4"))
             for name in SAVED
@@ -107,7 +106,7 @@ class Seasons:
         self._offsets[row], self._margins[row], self._beyond[row] = offsets, margins, beyond
         self.band[row, 2] = (stretch + 1).clip(1.0, MOST_STRETCH)
         self._drifting[row], self._day[row] = beyond > _DRIFTING, 0.0 if saved else np.nan
-        return offsets
+        return np.asarray(offsets)
 
     def _end_day(self, rows: Indices, baselines: Indices) -> None:
         stretch = self.band[rows, 2]

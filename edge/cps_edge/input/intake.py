@@ -129,7 +129,7 @@ def _consider_source(reading: Reading, key: str, name: object) -> None:
     ):
         reading.notice = (
             "wrong-source",
-            f"A payload on {reading.source} says that it is from {excerpt(name)}, and is judged by its topic. "
+            f"A payload on {reading.source} says it is from {excerpt(name)}, and is judged by its topic. "
             f'If the topic does carry several devices, map it with source = "{{{key}}}".',
         )
 

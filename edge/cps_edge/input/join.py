@@ -39,7 +39,7 @@ class Held:
         self.replaces: str | None = None
 
     def take(self, reading: Reading, values: dict[str, Any], covered: Collection[str], keep: bool) -> None:
-        """`covered` are the fields that the reading speaks for. Unless `keep`, one that it lacks is missing."""
+        """`covered` are the fields that it speaks for. Unless `keep`, one that it lacks is missing."""
         for name in covered:
             if reading.retained and (known := self.origins.get(name)) and not _is_newer(reading, known):
                 continue

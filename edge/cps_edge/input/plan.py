@@ -1,5 +1,6 @@
 """The site's plan: how its messages become records. `fit` draws it from a log, and the model keeps it."""
 
+from msgspec import field
 from msgspec.structs import asdict, replace
 
 from cps_edge.input.settings import InputSettings, JoinMode, Table
@@ -24,15 +25,15 @@ class Route(Table, frozen=True, kw_only=True):
     """Its source has other topics too."""
     awaited: tuple[str, ...] = ()
     """The fields that come in every round, and that a row waits for."""
-    stale: dict[str, float] = {}
+    stale: dict[str, float] = field(default_factory=dict)
     """For each field that is polled, the seconds after which it goes missing. Any other is kept."""
     renamed: tuple[str, ...] = ()
     """Another topic of its source has these fields too, so in a record they begin with this one's name."""
     topics: tuple[tuple[str, str], ...] = ()
     """Each with its source. In line protocol, a topic is followed by its series."""
 
-    def name_of(self, topic: str, field: str) -> str:
-        return f"{topic}.{field}" if field in self.renamed else field
+    def name_of(self, topic: str, name: str) -> str:
+        return f"{topic}.{name}" if name in self.renamed else name
 
 
 class Plan(Table, frozen=True):

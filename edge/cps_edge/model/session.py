@@ -51,7 +51,7 @@ def disagreeing_rows(actual: Floats, expected: Floats) -> Mask:
 
 class Model:
     def __init__(self, content: bytes, *, serving: bool = False) -> None:
-        """If it is only for `serving`, the manifest's baselines are outlines, and `baselines` has the rest."""
+        """When `serving`, the manifest's baselines are outlines, and `baselines` has the rest."""
         try:
             graph, metadata = split_metadata(content)
             self._session = open_session(graph)

@@ -73,7 +73,7 @@ def take_snapshot(pipeline: Pipeline, filters: tuple[str, ...], incidents: bytes
 
 
 def restore_snapshot(pipeline: Pipeline, filters: tuple[str, ...], payload: bytes, now: Message) -> bytes:
-    """Returns the earlier run's list of open incidents. Raises ValueError or UserError if it cannot be read."""
+    """Returns the earlier run's open incidents. Raises ValueError or UserError if it cannot be read."""
     version = msgspec.json.decode(payload, type=_Versioned).version
     check_version(version, VERSION, "it")
     snapshot = msgspec.json.decode(_from_version_1(payload) if version == 1 else payload, type=Snapshot)

@@ -255,8 +255,9 @@ class Watch:
             return
         more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
         detail = (
-            f"Slowly leaving what training saw: {', '.join(names[:_NAMED])}{more}. A season or wear looks like "
-            "this, and so does a patient forgery. If the plant is sound, update the model with recent records."
+            f"Slowly leaving what training saw: {', '.join(names[:_NAMED])}{more}. A season or wear "
+            "looks like this, and so does a patient forgery. If the plant is sound, "
+            "update the model with recent records."
         )
         self._set(source, "drift", detail, names)
 

@@ -37,7 +37,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         default=Path("gateway.toml"),
         metavar="FILE",
-        help="where no model or plan says how to read it, write a config for the traffic here (default: gateway.toml)",
+        help="if no plan reads the traffic, write a config for it here (default: gateway.toml)",
     )
     add_listening_options(parser)
 

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 def listen_for(
     seconds: float, config: Config, filters: Sequence[str], *, session: str = ""
 ) -> Generator[list[Message], None, None]:
-    """Batches of messages until the time is up, Ctrl-C or SIGTERM. The first has any births that were kept."""
+    """Batches of messages until the time is up, Ctrl-C or SIGTERM. The first has any kept births."""
     births = _kept_births(config) if any(overlap(each, "spBv1.0/#") for each in filters) else []
     nodes = Assembler(config.input) if config.input.rebirth else None
     batches = listen(config, filters, config.input.limits.payload_bytes, session=session)

@@ -38,7 +38,7 @@ class Drawn:
 
 
 def draw_plan(logs: Sequence[Path], given: InputSettings, earlier: Plan | None = None) -> Drawn:
-    """What is `given` overrules what `record` was given. Of an `earlier` plan, nothing changes: it only grows."""
+    """What is `given` overrules what `record` was given. An `earlier` plan only gains new sources."""
     reader, offsets = LogReader(), list[tuple[float, float]]()
     for path in logs:
         next(reader.messages(path), None)
@@ -52,8 +52,8 @@ def draw_plan(logs: Sequence[Path], given: InputSettings, earlier: Plan | None =
         names = ", ".join(each.name for each in logs)
         raise UserError(" ".join([f"no topic in {names} seems to hold telemetry.", *found.findings]))
     settings = replace(found.input, rebirth=False)
-    filters = without_overlap([*(earlier.filters if earlier else ()), *(chosen or found.filters)])
-    filters = tuple(filters) if len(filters) <= MAX_FILTERS else ("#",)
+    trees = without_overlap([*(earlier.filters if earlier else ()), *(chosen or found.filters)])
+    filters = tuple(trees) if len(trees) <= MAX_FILTERS else ("#",)
 
     sources = by_source(_traffic(logs, settings, filters), settings)
     known = {topic: source for route in (earlier.routes if earlier else ()) for topic, source in route.topics}

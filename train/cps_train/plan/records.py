@@ -18,7 +18,7 @@ _BATCH = 20_000
 
 
 def log_records(path: Path, plan: Plan, findings: list[str]) -> Iterator[list[Record]]:
-    """In batches. Those that are no step of their source, such as a command between two polls, are left out."""
+    """In batches. What is no step of its source, such as a command between two polls, is left out."""
     fields = frozenset(name for route in plan.routes for name in route.fields)
     assembler, errors = Assembler(InputSettings(), plan, Wanted([fields])), Counter[str]()
     messages, example = heard(LogReader().messages(path), plan.filters), ""

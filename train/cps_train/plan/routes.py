@@ -29,7 +29,7 @@ def by_source(traffic: Mapping[tuple[str, str], Traffic], settings: InputSetting
     for (topic, name), own in sorted(traffic.items()):
         paired = not (own.named or settings.streams) and stems[stem(name)] > 1
         sources.setdefault((paired and stem(name)) or name, {})[topic] = own
-    return sources
+    return dict(sources)
 
 
 def routes_of(source: str, topics: Topics, settings: InputSettings) -> Iterator[Route]:

@@ -61,7 +61,7 @@ class Traffic:
 
     @property
     def reports_changes(self) -> bool:
-        """Whether some field is mostly left out, and keeps coming with a new value in messages that lack others."""
+        """Whether some field is often left out, and has a new value whenever only some fields come."""
         return any(
             self.fields[name] < NEARLY_ALL * self.count
             and self._changed[name] >= max(_FEWEST_CHANGES, _CHANGED_SHARE * count)
