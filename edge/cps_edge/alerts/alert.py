@@ -4,7 +4,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from cps_edge.detect.verdict import Reason
+from cps_edge.detect.verdict import Pattern, Reason
 
 State = Literal["open", "update", "close"]
 Severity = Literal["low", "medium", "high", "critical"]
@@ -24,10 +24,43 @@ class Series(Struct):
     """Between these, each value was expected."""
 
 
-class Trend(Struct):
+class Track(Struct):
+    """The latest values of another source's field."""
+
+    source: str
+    field: str
+    times: list[float]
+    values: list[float | None]
+
+
+class SentCommand(Struct):
+    time: float
+    source: str
+    values: dict[str, float | str | None]
+
+
+class Trend(Struct, omit_defaults=True):
     times: list[float]
     """Epoch seconds."""
     fields: dict[str, Series]
+    """Of the alert's `source`."""
+    witnesses: tuple[Track, ...] = ()
+    commands: tuple[SentCommand, ...] = ()
+
+
+class Finding(Struct):
+    time: str
+    source: str
+    score: float
+    reason: Reason
+
+
+class Findings(Struct):
+    """The return to normal is none of them."""
+
+    first: Finding
+    worst: Finding
+    latest: Finding
 
 
 class Alert(Struct, omit_defaults=True, kw_only=True):
@@ -35,10 +68,13 @@ class Alert(Struct, omit_defaults=True, kw_only=True):
     incident: str
     source: str
     sources: tuple[str, ...] = ()
-    """Every source that is involved, if there are several."""
+    """Every source that is involved, the likeliest cause first. An update may revise them, and `source`."""
     label: str
+    pattern: Pattern | None = None
     time: str
     started: str | None = None
+    recovered: str | None = None
+    """When the readings came back, if they have. The close comes a while later."""
     attack: bool
     severity: Severity | None = None
     """An incident's highest so far. It is always sent: if it is not given, the label decides."""
@@ -50,6 +86,7 @@ class Alert(Struct, omit_defaults=True, kw_only=True):
     """The highest so far."""
     fields: tuple[str, ...] = ()
     reasons: tuple[Reason, ...] = ()
+    findings: Findings | None = None
     trend: Trend | None = None
     closest: str | None = None
     technique: str | None = None

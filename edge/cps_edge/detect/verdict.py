@@ -1,6 +1,20 @@
 """What the gateway says about a record."""
 
+from typing import Literal
+
 from msgspec import Struct
+
+Pattern = Literal[
+    "frozen",
+    "replay",
+    "false-reading",
+    "process-change",
+    "setting-change",
+    "unexpected-command",
+    "command-ignored",
+    "flood",
+    "unclear",
+]
 
 
 class Reason(Struct, omit_defaults=True, gc=False):
@@ -25,6 +39,7 @@ class Verdict(Struct, omit_defaults=True, gc=False, kw_only=True):
     attack: bool
     confidence: float
     model: str
+    pattern: Pattern | None = None
     closest: str | None = None
     fault: bool = False
     family: str | None = None
