@@ -109,6 +109,9 @@ CLOCKS = {
     "parts": {part: getattr(TIME, part) for part in ("year", "month", "day", "hour", "minute", "second")},
     "a date and parts": {"Date": TIME.date, "Hour": TIME.hour, "Min": TIME.minute, "Sec": TIME.second},
     "parts and a time": {"Year": TIME.year, "Month": TIME.month, "Day": TIME.day, "Time": TIME.time},
+    "local and UTC": {"Local time": WIDE.time + pd.Timedelta("1h"), "Time UTC": WIDE.time},
+    "a zone after the time": {"Date": TIME.date, "Time": TIME.strftime("%H:%M:%S UTC")},
+    "a database's day zero": {"Date": TIME.normalize(), "Time": TIME.strftime("1899-12-30 %H:%M:%S")},
     "java": {"when": TIME.strftime("%a %b %d %H:%M:%S UTC %Y")},
 }
 
@@ -246,3 +249,33 @@ def test_a_devices_own_status_stays_a_field(states, read):
     found = frame(read(WIDE.assign(flow_status=np.where(BAD, *states[::-1]))))
     assert list(found) == ["flow", "flow_status", "level"]
     assert found.notna().all(axis=None)
+
+
+@pytest.mark.parametrize("above", ["sep=,\n", "Exported on Monday\n\n"])
+def test_a_title_need_not_be_the_first_line(above, read):
+    assert list(frame(read(above + niagara("LT101", POINTS["LT101"])))) == ["LT101"]
+
+
+def test_a_unit_in_each_points_file_is_not_its_tag(read, save):
+    units = {"FT102": "l/s", "LT101": "m", "PT103": "m"}
+    assert_points(read([save(own.assign(Unit=units[tag]), f"{tag}.csv") for tag, own in POINTS.items()]))
+
+
+def test_hours_and_minutes_in_one_number_keep_their_place_when_the_zeros_are_lost(read):
+    minutes = WIDE[::2].assign(date=TIME.date, time=TIME.hour * 100 + TIME.minute)
+    found = frame(read(minutes, time=["date", "time"]))
+    np.testing.assert_array_equal(found.index, WIDE.time[::2])
+
+
+@pytest.mark.parametrize("lines", [False, True])
+def test_json_may_have_the_nan_that_python_writes(lines, read):
+    rows = TEXT.assign(level=WIDE.level.mask(BAD), mode='say "NaN", NaN').to_dict("records")
+    dataset = read("\n".join(map(json.dumps, rows)) if lines else json.dumps(rows))
+    np.testing.assert_array_equal(frame(dataset).level, WIDE.level.mask(BAD))
+    assert dataset.fields[-1].vocabulary == ('say "NaN", NaN',)
+
+
+def test_a_document_on_one_line_is_not_taken_for_one_wide_row(read, save):
+    with pytest.raises(UserError, match="no rows of data, which in JSON are"):
+        read(save(TEXT.to_json(), "a.json"))
+    assert len(read(save(json.dumps({"a": {"b": 1}}), "a.jsonl")).train) == 1

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from itertools import takewhile
+from itertools import product, takewhile
 from typing import Literal
 
 import numpy as np
@@ -17,21 +17,17 @@ from cps_train.data.times import COMPACT, CTIME, DATE, EPOCH_UNITS, MIDNIGHT, MO
 
 _EARLIEST, _LATEST = 946_684_800, 2_524_608_000
 """2000 and 2050."""
-_TIME_OF_DAY = r"\d\d?:\d\d(:\d\d([.,:]\d+)?)? ?([ap]m)?(z|[-+]\d\d:?\d\d)?"
+_DAY_ZERO = "(1899-12-3[01]|1900-01-01)[ T]"
+"""The date that spreadsheets and databases put before a time of day."""
+_TIME_OF_DAY = rf"({_DAY_ZERO})?\d\d?:\d\d(:\d\d([.,:]\d+)?)? ?([ap]m)?(z|[-+]\d\d:?\d\d| [a-z]{{3,4}})?"
 _VERSION_NUMBER = r"\d\.\d\d?\.\d\d"
 _TIME = "time|date|datetime|timestamp|stamp|tstamp|ts|t|epoch|unix|utc|clock"
 _METER = (
     "tot(al.*)?|count(er)?|cumulative|meter|pulses|energy|k?wh|volume|lit(re|er)s|gallons|bytes|octets|packets"
     "|run(ning)?|hours|up|on|operating|cycles?|id|serial"
 )
-_PARTS = (
-    "year|yyyy|yr",
-    "month|mo",
-    "day|dd|dy",
-    "hour|hh|hr|hourending",
-    "minutes?|min|mi",
-    "seconds?|secs?|ss",
-)
+_DATE_PARTS = ("year|yyyy|yr", "month|mo", "day|dd|dy")
+_TIME_PARTS = ("hour|hh|hr|hourending", "minutes?|min|mi", "seconds?|secs?|ss")
 
 Clock = tuple[str, ...]
 """The columns that together give a time."""
@@ -55,11 +51,11 @@ def time_kind(cells: Cells) -> Literal["moment", "date", "time of day", "unnamed
             return "unnamed epoch" if _ticks(cells) else None
         days = named and low < high and are_spreadsheet_days(low, high)
         return "moment" if days and (is_named(name, _TIME) or _ticks(cells)) else None
+    if matches(some, _TIME_OF_DAY).mean() > 0.5:
+        return "time of day"
     if matches(some, f"({DATE})({MIDNIGHT})?").all():
         return "date"
-    if matches(some, rf"{MOMENT}|{CTIME}|({DATE}).{{1,2}}\d\d?:\d\d.*").mean() > 0.5:
-        return "moment"
-    return "time of day" if matches(some, _TIME_OF_DAY).mean() > 0.5 else None
+    return "moment" if matches(some, rf"{MOMENT}|{CTIME}|({DATE}).{{1,2}}\d\d?:\d\d.*").mean() > 0.5 else None
 
 
 def _ticks(cells: Cells) -> bool:
@@ -89,33 +85,38 @@ def repeats_time(cells: Cells, times: Floats | None) -> bool:
 def find_clocks(table: pd.DataFrame, candidates: list[str]) -> dict[Clock, str]:
     """Every column of times, or date with its time of day, and its kind. The likeliest clock comes first."""
     kinds = {name: kind for name in candidates if (kind := time_kind(table[name]))}
-    dates = [name for name in kinds if kinds[name] == "date"]
-    place = {name: at for at, name in enumerate(table.columns)}
-
-    def mismatch(day: str, time: str) -> tuple[bool, float]:
-        """`End date` belongs to `End time`. Where names do not tell, the nearest does, and first the left."""
-        own = {
-            re.sub(r"date|time|datum|(uhr)?zeit|day|\W|unnamed\d+", "", column_key(n)) for n in (day, time)
-        }
-        return len(own) > 1, abs(place[time] - place[day] - 0.5)
-
-    times = [name for name in kinds if kinds[name] == "time of day"]
+    dates, times = ([name for name in kinds if kinds[name] == kind] for kind in ("date", "time of day"))
     clocks: dict[Clock, str] = {(name,): kind for name, kind in kinds.items() if name not in times}
-    for _, day, time in sorted((mismatch(day, time), day, time) for day in dates for time in times):
+    for day, time in sorted(product(dates, times), key=lambda pair: _mismatch(list(table.columns), *pair)):
         if (day,) in clocks and not any(time in clock for clock in clocks):
             clocks[day, time] = clocks.pop((day,))
-    parts = [next((name for name in candidates if is_named(name, part)), "") for part in _PARTS]
-    if all(kind == "date" and len(clock) == 1 for clock, kind in clocks.items()):
-        if parts[3] and not matches(sample(table[parts[3]]), r"[01]?\d|2[0-4]").all():
-            parts[3] = ""
-        day_parts = parts[:3] if all(parts[:3]) else dates[:1]
-        if day_parts and len(found := (*day_parts, *(times[:1] or takewhile(bool, parts[3:])))) > 1:
-            clocks = {found: "date"}
-    distinct = {
-        clock: max(table[name].nunique() for name in clock) if len(clocks) > 1 else 0 for clock in clocks
-    }
-    by_name = sorted(clocks, key=lambda clock: not named_like_time(clock[-1]))
-    return {c: clocks[c] for c in sorted(by_name, key=lambda c: (clocks[c] == "unnamed epoch", -distinct[c]))}
+    if list(clocks) == [(name,) for name in dates] and (parts := _in_parts(table, candidates, dates, times)):
+        return {parts: "date"}
+
+    def rank(clock: Clock) -> tuple[bool, int, bool, bool]:
+        distinct = max(table[name].nunique() for name in clock) if len(clocks) > 1 else 0
+        last = clock[-1]
+        return clocks[clock] != "unnamed epoch", distinct, has_word(last, "utc|gmt"), named_like_time(last)
+
+    return {clock: clocks[clock] for clock in sorted(clocks, key=rank, reverse=True)}
+
+
+def _mismatch(columns: list[str], day: str, time: str) -> tuple[bool, float]:
+    """`End date` belongs to `End time`. Where names do not tell, the nearest does, and first the left."""
+    own = {re.sub(r"date|time|datum|(uhr)?zeit|day|\W|unnamed\d+", "", column_key(n)) for n in (day, time)}
+    return len(own) > 1, abs(columns.index(time) - columns.index(day) - 0.5)
+
+
+def _in_parts(table: pd.DataFrame, candidates: list[str], dates: list[str], times: list[str]) -> Clock:
+    """A clock that has its year, month and day, or its hour, minute and second, in columns of their own."""
+    day, time = (
+        [next((name for name in candidates if is_named(name, part)), "") for part in parts]
+        for parts in (_DATE_PARTS, _TIME_PARTS)
+    )
+    day = day if all(day) else dates[:1]
+    hourly = time[0] and matches(sample(table[time[0]]), r"[01]?\d|2[0-4]").all()
+    clock = (*day, *(times[:1] or takewhile(bool, time if hourly else [])))
+    return clock if day and len(clock) > 1 else ()
 
 
 def main_clock(table: pd.DataFrame, clocks: Iterable[Clock]) -> Clock:
@@ -136,5 +137,8 @@ def clock_cells(table: pd.DataFrame, clock: Clock) -> Cells:
     dated = matches(sample(cells), r"\d{4}|\d\d").mean() < 0.5
     cells = cells.str.replace(f"{MIDNIGHT}$", "", regex=True).mask(gaps(cells))
     for mark, part in zip(" ::::" if dated else "-- ::", rest, strict=False):
-        cells = cells + mark + part.str.zfill(2).mask(gaps(part))
+        # As a number, 00:05 is 5 beside 2355.
+        digits = part.str.len().where(part.str.isdigit(), 2).max()
+        padded = part.str.replace(f"^{_DAY_ZERO}", "", regex=True).str.zfill(digits + digits % 2)
+        cells = cells + mark + padded.mask(gaps(part))
     return cells.fillna("").rename(" ".join(clock))

@@ -25,8 +25,11 @@ _BATCH = 10_000
 _Row = dict[str, Any]
 
 
-def read_json(text: str, sheet: str | None, findings: list[str]) -> pd.DataFrame:
-    lines = re.match(r"\s*(\{.*\}\s*\n\s*\{|\{[^\[\n]*\}\s*\Z|\Z)", text)
+def read_json(text: str, suffix: str, sheet: str | None, findings: list[str]) -> pd.DataFrame:
+    if "NaN" in text or "Infinity" in text:  # Python writes these without quotes, which JSON forbids.
+        text = re.sub(r'("(?:[^"\\]++|\\.)*+")|NaN|-?Infinity', lambda each: each[1] or f'"{each[0]}"', text)
+    lone = suffix != ".json" and re.fullmatch(r"\s*+(\{[^\[\n]*\}\s*)?", text)
+    lines = lone or re.match(r"\s*\{.*\}\s*\n\s*\{", text)
     try:
         objects = (
             (row for _, row in read_recording(line[0].encode() for line in re.finditer(r".*\n?", text)))

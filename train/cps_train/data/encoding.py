@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from cps_edge.arrays import Floats, Indices
-from cps_edge.detect.encode import UNSEEN, field_reader
+from cps_edge.arrays import Floats
+from cps_edge.detect.encode import field_reader
 from cps_edge.errors import UserError
 from cps_edge.input.values import BLANK_WORDS, fold
 from cps_edge.model.manifest import Field
@@ -49,16 +49,3 @@ def _encode_numbers(cells: Cells) -> Floats:
             "Mend it, or give --text for a column of codes, or --drop the column."
         )
     return numbers
-
-
-def narrow_vocabulary(field: Field, column: Floats, training: Indices) -> Field:
-    """Keep only the words of the `training` rows, and recode the column in place: others become UNSEEN."""
-    if field.vocabulary is None:
-        return field
-    seen = column[training]
-    kept = np.unique(seen[~np.isnan(seen)]).astype(np.intp)
-    codes = np.full(len(field.vocabulary), UNSEEN)
-    codes[kept] = np.arange(len(kept))
-    present = ~np.isnan(column)
-    column[present] = codes[column[present].astype(np.intp)]
-    return replace(field, vocabulary=tuple(field.vocabulary[code] for code in kept))

@@ -32,8 +32,8 @@ from cps_train.data.quality import without_marks
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _JSON = {".json", ".jsonl", ".ndjson"}
-_TITLE = r'(?i)"?(?:history|point|tag)(?: name)?:[ /]*([^",;\t\r\n]+)"?[,;\t]*[\r\n]'
-"""A first line that names the file's point, such as Niagara's `history:Plant/SupplyTemp`."""
+_TITLE = r'(?im)^"?(?:history|point|tag)(?: name)?:[ /]*([^",;\t\r\n]+)"?[,;\t]*[\r\n]'
+"""A line above the table that names the file's point, such as Niagara's `history:Plant/SupplyTemp`."""
 _DAMAGE = (
     *(EOFError, OSError, lzma.LZMAError, zlib.error, zipfile.BadZipFile),
     *(csv.Error, pa.ArrowException, CalamineError, RecursionError, BadInput),
@@ -103,9 +103,9 @@ def _read_format(file: IO[bytes], path: Path, config: Config, findings: list[str
     if re.match(r"(\s|%[^\n]*\n)*+@relation", text, re.IGNORECASE):
         return read_arff(text)
     if path.suffix.lower() in _JSON or re.match(r"\s*(\[\s*)*\{", text):
-        return read_json(text, config.sheet, findings)
+        return read_json(text, path.suffix.lower(), config.sheet, findings)
     table = read_delimited(text, config.columns, findings)
-    table.attrs["title"] = title[1].strip() if (title := re.match(_TITLE, text)) else None
+    table.attrs["title"] = title[1].strip() if (title := re.search(_TITLE, text[:1000])) else None
     return table
 
 

@@ -1,5 +1,6 @@
 """A plant's files as one table in time order, with its label, clock and source columns known."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from cps_train.data.intervals import read_ranges
 from cps_train.data.layout import find_layout
 from cps_train.data.names import find_column, find_columns, is_named, listing, natural_order, require_column
 from cps_train.data.numbers import read_numbers
-from cps_train.data.pivot import Layout, pivot
+from cps_train.data.pivot import UNIT, Layout, pivot
 from cps_train.data.points import TAG, points_of_files, unpair, value_of_point
 from cps_train.data.quality import apply_qualities
 from cps_train.data.times import DATE, Written, read_times
@@ -75,9 +76,7 @@ def join_tables(
     joined = pd.concat(tables).fillna("").astype("str")
     joined.attrs["sparse"] = all(table.attrs.get("sparse") for table in tables)
     joined.attrs["findings"] = [each for table in tables for each in table.attrs["findings"]]
-    joined.attrs["titles"] = {
-        file: title for each in tables for file, title in each.attrs.get("titles", {}).items()
-    }
+    joined.attrs["titles"] = dict(ChainMap(*(table.attrs["titles"] for table in tables)))
     return joined
 
 
@@ -98,15 +97,13 @@ def arrange(table: pd.DataFrame, config: Config) -> History:
 
 def arrange_all(tables: Iterable[tuple[pd.DataFrame, Config]]) -> list[History]:
     """The tables of one site, which has one time zone."""
-    drafts, notes = [_Draft.of(*each) for each in tables], list[str]()
+    drafts = [_draft(*each) for each in tables]
     zone, clocks = drafts[0].config.timezone, [each.clock for each in drafts if each.clock]
     if clocks and not zone:
-        zone, *notes = choose_zone(
-            [pair for each in clocks for pair in each.daily_offsets()],
-            {name for each in clocks for name in each.abbreviations},
-            [each.seconds[each.local] for each in clocks],
-        )
-    drafts[0].findings.extend(notes)
+        seconds, offsets = np.concatenate(clocks, axis=1)
+        zoned = zip(seconds[abs(offsets) > 0], offsets[abs(offsets) > 0], strict=True)
+        zone, note = choose_zone(zoned, [each.seconds[each.local] for each in clocks])
+        drafts[0].findings.append(note)
     return [_arranged(d.table, replace(d.config, timezone=zone), d.clock, d.findings) for d in drafts]
 
 
@@ -116,19 +113,20 @@ class _Draft(NamedTuple):
     clock: Written | None
     findings: list[str]
 
-    @classmethod
-    def of(cls, table: pd.DataFrame, config: Config) -> "_Draft":
-        table, findings = table.copy(deep=False), list(table.attrs.get("findings", ()))
-        # JSON's keys are what live messages have too, so they stay as they are.
-        plain = not table.attrs.get("sparse")
-        if plain:
-            apply_qualities(table, _free(table, config, *config.text), findings)
-        clocks = find_clocks(table, _free(table, replace(config, time=None)))
-        written = [clock for clock, kind in clocks.items() if kind != "unnamed epoch"]
-        if plain and not config.long and (lines := unpair(table, written, config, findings)) is not None:
-            table, config = lines, replace(config, time=lines.columns[-3])
-        config = _resolve(config, table, clocks)
-        return cls(table, config, _read_clock(table, config, findings), findings)
+
+def _draft(table: pd.DataFrame, config: Config) -> _Draft:
+    """All that can be done before the zone is known."""
+    table, findings = table.copy(deep=False), list(table.attrs.get("findings", ()))
+    # JSON's keys are what live messages have too, so they stay as they are.
+    plain = not table.attrs.get("sparse")
+    if plain:
+        apply_qualities(table, _free(table, config, *config.text), findings)
+    clocks = find_clocks(table, _free(table, replace(config, time=None)))
+    written = [clock for clock, kind in clocks.items() if kind != "unnamed epoch"]
+    if plain and not config.long and (lines := unpair(table, written, config, findings)) is not None:
+        table, config = lines, replace(config, time=lines.columns[-3])
+    config = _resolve(config, table, clocks)
+    return _Draft(table, config, _read_clock(table, config, findings), findings)
 
 
 def _arranged(table: pd.DataFrame, config: Config, clock: Written | None, findings: list[str]) -> History:
@@ -137,9 +135,7 @@ def _arranged(table: pd.DataFrame, config: Config, clock: Written | None, findin
         times, local = clock.seconds, clock.local
         times[local] = from_wall_clock(times[local], config.timezone)
         if unsure := np.isnan(times[local]).sum():
-            findings.append(
-                f"Rows whose time a change of the clocks leaves in doubt are left out: {unsure:,}."
-            )
+            findings.append(f"Rows that a change of the clocks puts in doubt are left out: {unsure:,}.")
     layout = _layout(table, times, config, findings)
     config = _with_source(table, layout, config, findings)
     if layout.tag and times is not None:
@@ -184,16 +180,18 @@ def _layout(table: pd.DataFrame, times: Floats | None, config: Config, findings:
         return Layout([], TAG, [table.columns[-1]])
     if SOURCE_KEY in table and not config.long:  # A recording's rows are already the gateway's records.
         return Layout([])
-    layout = find_layout(table, times, config)
+    free = _free(table, config)
+    value = None if config.long else value_of_point(table, free)
+    # The units of several points would pass for their tags.
+    layout = find_layout(table.drop(columns=[n for n in free if value and is_named(n, UNIT)]), times, config)
     if layout.tag:
-        findings.append(
-            f"A line for each value: tags are in {excerpt(layout.tag)}, values in {listing(layout.values)}."
-        )
+        tags, values = excerpt(layout.tag), listing(layout.values)
+        findings.append(f"A line for each value: tags are in {tags}, values in {values}.")
     if times is None or config.source or layout.devices:
         return layout
     if (points := points_of_files(table, times, layout.tag, bool(config.label))) is None:
         return layout
-    if not layout.tag and (value := value_of_point(table, _free(table, config))):
+    if value and not layout.tag:
         table[TAG] = points
         findings.append(f"Each file's {excerpt(value)} is a field of its own: {listing(points.unique())}.")
         return Layout([], TAG, [value])
@@ -202,9 +200,7 @@ def _layout(table: pd.DataFrame, times: Floats | None, config: Config, findings:
     table[SOURCE_KEY] = points
     if SOURCE_KEY in config.drop:
         return layout
-    findings.append(
-        f"The files overlap in time, so each is a device. If they are one, give --drop {SOURCE_KEY}."
-    )
+    findings.append(f"The files overlap in time, so each is a device; --drop {SOURCE_KEY} makes them one.")
     return layout._replace(devices=[SOURCE_KEY])
 
 
@@ -212,10 +208,9 @@ def _resolve(config: Config, table: pd.DataFrame, clocks: Iterable[Clock]) -> Co
     columns, free = sorted(table.columns, key=natural_order), _free(table, config)
     label = require_column(config.label, columns, "the label") if config.label else None
     # Sources that were files' names are found again.
-    named = config.source if config.source != SOURCE_KEY or SOURCE_KEY in table else None
-    source = (
-        require_column(named, columns, "the source") if named else SOURCE_KEY if SOURCE_KEY in free else None
-    )
+    source = SOURCE_KEY if SOURCE_KEY in (table if config.source else free) else None
+    if config.source and config.source != SOURCE_KEY:
+        source = require_column(config.source, columns, "the source")
     time = tuple(require_column(name, columns, "the clock") for name in config.time_columns)
     if not time:
         time = (TIME_KEY,) if table.attrs.get("sparse") and TIME_KEY in free else main_clock(table, clocks)

@@ -12,6 +12,7 @@ from cps_edge.errors import UserError, excerpt
 from cps_train.data.clock import Clock, clock_cells, named_like_time
 from cps_train.data.config import Config
 from cps_train.data.names import UNNAMED, VALUE, find_columns, has_word, is_named, listing, own_words
+from cps_train.data.pivot import UNIT
 from cps_train.data.quality import is_status
 
 TAG = "_tag"
@@ -93,10 +94,12 @@ def _overlap(rows: pd.DataFrame, keys: list[str]) -> bool:
 
 
 def value_of_point(table: pd.DataFrame, free: list[str]) -> str | None:
-    """The column of a table that holds one unnamed value, and otherwise only flags and notes."""
+    """The column of a table that holds one unnamed value, and otherwise only flags and a file's unit."""
+
+    def describes(name: str) -> bool:
+        cells = table[name]
+        fixed = cells.groupby(level=0).nunique().max() if is_named(name, UNIT) else cells.nunique()
+        return fixed == 1 or is_status(cells) or has_word(name, "flags?")
+
     values = [name for name in free if is_named(name, VALUE)]
-    flags = (
-        table[name].nunique() == 1 or is_status(table[name]) or has_word(name, "flags?")
-        for name in {*free} - {*values}
-    )
-    return values[0] if len(values) == 1 and all(flags) else None
+    return values[0] if len(values) == 1 and all(map(describes, {*free} - {*values})) else None

@@ -39,7 +39,7 @@ def bad_rows(status: Cells, findings: list[str]) -> Mask:
 
 def without_marks(cells: Cells, findings: list[str]) -> Cells:
     """The values of a column whose cells may carry their own status."""
-    if not matches(cells, _MARKED).any():
+    if not matches(unique(cells), _MARKED).any():
         return cells
     status = cells.str.replace(f"(?i)^{_MARKED}$", r"\2\3", regex=True).where(matches(cells, _MARKED), "")
     return cells.str.replace(f"(?i)^{_MARKED}$", r"\1", regex=True).mask(bad_rows(status, findings), "")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from cps_edge.arrays import Indices
 from cps_train.data.rows import Rows
@@ -46,9 +47,5 @@ def _first(units: Indices, ranks: Indices, sizes: Indices, quota: int) -> Indice
 
 def _stretches(rows: Rows, length: int) -> Indices:
     """Number the runs of `length` consecutive records of one source."""
-    order = np.argsort(rows.streams, kind="stable")
-    sources = rows.streams[order]
-    positions = np.arange(len(rows)) - np.searchsorted(sources, sources)
-    units = np.empty(len(rows), dtype=np.intp)
-    units[order] = np.cumsum(positions % length == 0) - 1
-    return units
+    streams = pd.Series(rows.streams)
+    return np.array(streams.groupby([streams, streams.groupby(streams).cumcount() // length]).ngroup())

@@ -13,7 +13,7 @@ from cps_train.data.audit import audit
 from cps_train.data.classes import cost_matrix
 from cps_train.data.columns import Column, plan_columns
 from cps_train.data.config import Config
-from cps_train.data.encoding import narrow_vocabulary, words_of
+from cps_train.data.encoding import words_of
 from cps_train.data.history import History
 from cps_train.data.intervals import check_intervals
 from cps_train.data.kinds import Files, of_sources
@@ -28,6 +28,7 @@ _MEANING = (
     *("time", "timezone", "source", "drop", "columns", "long", "units"),
 )
 """The settings that a model carries. The others say how one file was saved, or which rows to take."""
+_UNTRAINED = "it has no values in the training rows"
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,16 @@ def survey(
     config, findings = history.config, history.findings
     labels, classes = read_labels(history)
     columns = plan_columns(history.table, config, history.times, history.sources()[0])
-    fields = _fields(history, columns)
+    fields = _fields(history, columns, slice(None))
     objection = label_objection(history, [each.name for each in fields])
     rows = encode_rows(history, fields, labels, classes)
 
     kept, held = _split(rows, 0 if test else holdout, seed)
-    fields, rows, columns = _narrow(fields, rows, columns, kept)
+    # The words and the fields that only the test rows have are forgotten.
+    empty = {f.name for f, values in zip(fields, rows.values.T, strict=True) if np.isnan(values[kept]).all()}
+    columns = [Column(each.name, "dropped", _UNTRAINED) if each.name in empty else each for each in columns]
+    if (trained := _fields(history, columns, kept)) != fields:
+        fields, rows = trained, encode_rows(history, trained, labels, classes)
     train = _reclassed(rows.take(kept), ())
     tested = _reclassed(rows.take(held), train.classes) if len(held) else None
     if test:
@@ -86,16 +91,15 @@ def survey(
     return Survey(dataset, columns, config, objection or leak_objection(fields, train, config))
 
 
-def _fields(history: History, columns: list[Column]) -> list[Field]:
+def _fields(history: History, columns: list[Column], rows: Indices | slice) -> list[Field]:
     fields = [
-        Field(each.name, words_of(history.table[each.name]) if each.use == "text" else None)
+        Field(each.name, words_of(history.table[each.name].iloc[rows]) if each.use == "text" else None)
         for each in columns
         if each.use in ("number", "text")
     ]
     if not fields:
-        raise UserError(
-            "no column is left to learn from. " + " ".join(each.describe() for each in columns[:8])
-        )
+        reasons = " ".join(each.describe() for each in columns[:8])
+        raise UserError(f"no column is left to learn from. {reasons}")
     return fields
 
 
@@ -107,31 +111,6 @@ def _split(rows: Rows, share: float, seed: int) -> tuple[Indices, Indices]:
     if not (rows.labels[kept] == NORMAL).any():
         raise UserError("there are no normal rows to train on; add some, or hold fewer out with --holdout")
     return kept, np.arange(held[0], len(rows)) if len(held) and rows.times is not None else held
-
-
-def _narrow(
-    fields: list[Field], rows: Rows, columns: list[Column], kept: Indices
-) -> tuple[list[Field], Rows, list[Column]]:
-    """Forget the words, and the fields, that only the test rows have."""
-    fields = [
-        narrow_vocabulary(each, column, kept) for each, column in zip(fields, rows.values.T, strict=True)
-    ]
-    filled = [not np.isnan(column[kept]).all() for column in rows.values.T]
-    if all(filled):
-        return fields, rows, columns
-    if not any(filled):
-        raise UserError("the training rows have no values")
-    empty = {
-        each.name: Column(each.name, "dropped", "it has no values in the training rows")
-        for each, has_values in zip(fields, filled, strict=True)
-        if not has_values
-    }
-    fields = [each for each in fields if each.name not in empty]
-    return (
-        fields,
-        replace(rows, values=rows.values[:, filled]),
-        [empty.get(each.name, each) for each in columns],
-    )
 
 
 def _reclassed(rows: Rows, first: tuple[Class, ...]) -> Rows:

@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
 
@@ -47,29 +46,21 @@ class Written(NamedTuple):
     """Since 1970: in UTC where there is an offset, and otherwise by the wall clock. NaN for an empty cell."""
     offsets: Floats
     """Seconds east of UTC, or NaN."""
-    abbreviations: set[str]
 
     @property
     def local(self) -> Mask:
         return np.isnan(self.offsets) & np.isfinite(self.seconds)
-
-    def daily_offsets(self) -> list[tuple[float, float]]:
-        zoned = abs(self.offsets) > 0
-        pairs = (
-            pd.Series(self.seconds[zoned]).groupby([self.seconds[zoned] // DAY, self.offsets[zoned]]).min()
-        )
-        return list(zip(pairs, pairs.index.get_level_values(1), strict=True))
 
 
 def read_times(cells: Cells, config: Config) -> Written:
     """The column's name may give the zone, as in `Time (UTC)` or `Date Time, GMT-05:00`."""
     times, offsets = np.full((2, len(cells)), np.nan)
     numeric = matches(cells, PLAIN) & ~matches(cells, COMPACT)
-    written, names = ~numeric & ~gaps(cells), set[str]()
+    written = ~numeric & ~gaps(cells)
     if numeric.any():
         times[numeric], offsets[numeric] = _from_numbers(read_numbers(cells[numeric]))
     if written.any():
-        times[written], offsets[written], names = _from_text(cells[written], config)
+        times[written], offsets[written] = _from_text(cells[written], config)
     if named := re.search(r"(?:utc|gmt)(?![a-z]) ?(?:([-+])(\d\d?):?(\d\d)?)?", str(cells.name).lower()):
         sign, hours, minutes = named.groups("0")
         offsets[np.isnan(offsets)] = (int(hours) * 60 + int(minutes)) * (-60 if sign == "-" else 60)
@@ -79,7 +70,7 @@ def read_times(cells: Cells, config: Config) -> Written:
             f"{locate(cells, unread)} is not a time from 1970 on. Write it as 2026-01-05 09:30:00, "
             "with a zone such as +01:00 if it has one."
         )
-    return Written(times, offsets, names)
+    return Written(times, offsets)
 
 
 def are_spreadsheet_days(low: float, high: float) -> bool:
@@ -95,11 +86,11 @@ def _from_numbers(numbers: Floats) -> tuple[Floats, float]:
     return np.select(fitting, [numbers / unit for unit in EPOCH_UNITS], np.nan), 0
 
 
-def _from_text(cells: Cells, config: Config) -> Written:
+def _from_text(cells: Cells, config: Config) -> tuple[Floats, Floats | float]:
     with suppress(pa.ArrowInvalid):  # Arrow reads plain ISO 8601 many times faster.
         utc = cells.iloc[0].endswith("Z") and bool(cells.str.endswith("Z").all())
         micros = np.array(pa.array(cells).cast(pa.timestamp("us", "UTC" if utc else None)).cast(pa.int64()))
-        return Written(micros / 1e6, np.full(len(cells), 0 if utc else np.nan), set())
+        return micros / 1e6, 0 if utc else np.nan
     text = cells.str.lower().str.replace(f"^{CTIME}$", r"\2 \1 \4 \3", regex=True)
     found = compute.extract_regex(pa.array(text), f"^(?:{MOMENT})$")
     parts = pa.Table.from_struct_array(found).to_pandas().fillna("")
@@ -112,19 +103,15 @@ def _from_text(cells: Cells, config: Config) -> Written:
     hour = np.where(parts["half"] == "", hour, hour % 12 + 12 * (parts["half"] == "pm"))
     whole = _read_days(parts["date"], cells, config.date_order) + (hour * 60 + minute) * 60 + second
     zoned = (parts["zone"] != "") | (parts["utc"] != "")
-    offsets = np.where(
-        zoned, (zone_hour * 60 + zone_minute * (1 - 2 * parts["zone"].str.startswith("-"))) * 60, np.nan
-    )
-    names = set(parts["name"][~zoned].unique()) - {""}
-    for name in sorted(names):
+    minutes_east = zone_hour * 60 + np.where(parts["zone"].str.startswith("-"), -zone_minute, zone_minute)
+    offsets = np.where(zoned, minutes_east * 60, np.nan)
+    for name in sorted(set(parts["name"][~zoned].unique()) - {""}):
         own = np.array((parts["name"] == name) & ~zoned)
         try:
             offsets[own] = offset_of(name.upper(), config.timezone)
         except UserError as error:
             raise UserError(f"{locate(cells, own)} {error}") from None
-    return Written(
-        np.where(valid, (whole * 1e6 + microsecond) / 1e6, np.nan), offsets, set(map(str.upper, names))
-    )
+    return np.where(valid, (whole * 1e6 + microsecond) / 1e6, np.nan), offsets
 
 
 def _read_days(dates: Cells, cells: Cells, order: str | None) -> Floats:

@@ -1,7 +1,7 @@
 """The site's time zone, and the instants that its wall clock means."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache
 from typing import Literal
@@ -16,15 +16,8 @@ from cps_edge.input.clock import DAY, format_time
 
 _HOUR = 3600
 _LIKELIEST = (
-    *(
-        "UTC",
-        "Europe/Berlin",
-        "Europe/London",
-        "Europe/Athens",
-        "Asia/Shanghai",
-        "Asia/Kolkata",
-        "Asia/Tokyo",
-    ),
+    *("UTC", "Europe/Berlin", "Europe/London", "Europe/Athens"),
+    *("Asia/Shanghai", "Asia/Kolkata", "Asia/Tokyo"),
     *("America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles", "Australia/Sydney"),
 )
 """Many zones share a clock. These stand for their neighbours."""
@@ -70,20 +63,15 @@ def offset_of(abbreviation: str, site: str | None) -> float:
     raise UserError(f"may be in several zones; give {options}" if options else "names no known zone")
 
 
-def choose_zone(
-    offsets: Iterable[tuple[float, float]], names: Collection[str] = (), walls: Iterable[Floats] = ()
-) -> tuple[str, str]:
+def choose_zone(offsets: Iterable[tuple[float, float]], walls: Iterable[Floats] = ()) -> tuple[str, str]:
     """The site's zone where the user has named none, and a sentence that says so.
 
-    The evidence is pairs of an epoch and its seconds east of UTC, abbreviations, and columns of times that
-    have no zone. An offset of zero is none, since sites anywhere write UTC.
+    The evidence is pairs of an epoch and its seconds east of UTC, and columns of times that have no zone.
+    An offset of zero is none, since sites anywhere write UTC.
     """
     daily = {(epoch // DAY, offset): (epoch, offset) for epoch, offset in offsets if offset}.values()
-    tests: list[Callable[[str], bool]] = [
-        lambda zone: _has_offsets(zone, daily),
-        lambda zone: _abbreviations(zone).keys() >= set(names),
-        *(test for wall in walls if len(wall) for test in _clock_changes(wall)),
-    ]
+    tests: list[Callable[[str], bool]] = [lambda zone: _has_offsets(zone, daily)]
+    tests += [test for wall in walls if len(wall) for test in _clock_changes(wall)]
     zone = desktop = desktop_zone()
     met: list[Callable[[str], bool]] = []
     for test in tests:
