@@ -61,7 +61,7 @@ def test_from_a_folder_of_exports_to_verdicts(on_windows, tmp_path):
 def test_record_removes_its_empty_file(on_windows, broker, tmp_path):
     record = on_windows(f"cps-edge record --broker {broker.url} --seconds 0.1 -o site.jsonl")
     assert record.returncode == 1
-    assert b"no row came" in record.stderr
+    assert b"nothing came" in record.stderr
     assert not (tmp_path / "site.jsonl").exists()
 
 

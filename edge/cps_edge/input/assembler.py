@@ -177,12 +177,15 @@ class Assembler:
         return any(map(fields.keys().__ge__, kinds if kind is None else kinds[kind : kind + 1]))
 
     def _by_fixed_rules(self, reading: Reading, source: str) -> list[Record]:
-        mode, topic = self._mode(reading), reading.sender
-        apart = reading.named or source in self._wanted.sources or self.settings.streams
+        mode, topic, streams = self._mode(reading), reading.sender, self.settings.streams
+        apart = reading.named or source in self._wanted.sources or streams
         key = source if apart else stem(source) or source
         held = self._held.get(key)
         own = [name for name, origin in held.origins.items() if origin.sender == topic] if held else []
-        complete = not (own or reading.series) and mode == "parts" and self._is_whole(source, reading.values)
+        pairs = reading.named or (topic.startswith(ROOTS) and not (streams and source == topic))
+        complete = mode == "parts" and not (
+            own or reading.series or (pairs and not self._is_whole(source, reading.values))
+        )
         useless = not (held or reading.values or mode == "tags")
         if reading.whole or reading.late or mode == "off" or complete or useless:
             return [reading.alone(source)] if reading.event else []

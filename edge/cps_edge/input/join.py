@@ -61,10 +61,15 @@ class Held:
         if newest.time is not None:
             row.time, row.timed = newest.time, True
         row.ref = next((each.ref for each in reversed(self.open) if each.ref is not None), None)
-        for name, seconds in (dict.fromkeys(self.values, stale) if stale else self.stale).items():
-            if name in row.values and name not in self.fresh and _age(self.origins[name], newest) > seconds:
-                del row.values[name]
-                row.error = f"no value for {name} in the last {seconds:g} s"
+        if expired := {
+            name: seconds
+            for name, seconds in (dict.fromkeys(self.values, stale) if stale else self.stale).items()
+            if name in row.values and name not in self.fresh and _age(self.origins[name], newest) > seconds
+        }:
+            row.values = {name: value for name, value in row.values.items() if name not in expired}
+            row.error = (
+                f"no value for {', '.join(sorted(expired)[:8])} in the last {min(expired.values()):g} s"
+            )
         if any(each is not last for each in self.origins.values()):
             row.key = record_key(self.name, Reading("", row.values, newest.time, row.ref).content())
         self.rows, self.due, self.open = self.rows + 1, math.inf, []
@@ -112,7 +117,7 @@ class Rows:
         if (
             reading.event
             and held.open
-            and (not held.fresh.isdisjoint(covered) or self._is_next(held, reading))
+            and (not held.fresh.isdisjoint(covered) or self._is_next(held, reading, covered))
         ):
             rows.append(held.close(self._stale))
         held.take(reading, values, covered, keep)
@@ -137,10 +142,14 @@ class Rows:
         reading.values = {}
         return rows
 
-    def _is_next(self, held: Held, reading: Reading) -> bool:
+    def _is_next(self, held: Held, reading: Reading, covered: Collection[str]) -> bool:
         """Whether a reading's own time shows that it belongs to the next round."""
         latest = held.open[-1].time
-        return reading.time is not None and latest is not None and reading.time - latest > self._wait
+        if reading.time is None or latest is None or reading.time <= latest:
+            return False
+        before = held.origins.get(next(iter(covered), ""))
+        period = reading.time - before.time if before and before.time else math.inf
+        return reading.time - latest > min(self._wait, period / 2)
 
     def _enqueue(self, held: Held) -> None:
         if not held.queued:

@@ -50,9 +50,6 @@ class Comparison:
     def finish(self) -> list[str]:
         """The report, line by line."""
         self._note(self.pipeline.process((), math.inf))
-        for reading, values in self.pipeline.assembler.saved():  # Retained values alone make no record.
-            if reading.retained:
-                self._note_values(reading.source, values)
         if not self._topics:
             return []
         lines = table(("Topic", "Messages"), _commonest(self._topics))
@@ -111,8 +108,12 @@ class Comparison:
                 _count(self._errors, result.error)
 
     def _overhear(self, reading: Reading) -> None:
-        for name in reading.values.keys() - self.pipeline.router.all_fields:
+        router = self.pipeline.router
+        for name in reading.values.keys() - router.all_fields:
             _count(self._other_names, name)
+        if reading.retained:  # It makes no record.
+            known = {name: value for name, value in reading.values.items() if name in router.all_fields}
+            self._note_values(router.known_as(reading.source) or reading.source, known)
 
     def _note_values(self, source: str, values: Mapping[str, object]) -> None:
         if source not in self._values and len(self._values) >= _MOST_SOURCES:

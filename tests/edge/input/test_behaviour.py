@@ -1,17 +1,19 @@
-"""With no settings, how a publisher behaves decides how its messages become rows."""
+"""With no settings, how a publisher behaved in the log decides how its messages become rows."""
 
 import random
 
 import pytest
 
-from cps_edge.input.assembler import Assembler
-from tests.edge.input.feeding import START, Feeder
+from tests.edge.input.feeding import START, Feeder, Planned
 from tests.models import model_of
 
 
-@pytest.fixture(params=["record", "run"])
+@pytest.fixture(params=["plan", "fixed rules"])
 def feeder_of(request):
-    return lambda fields, **settings: Feeder(model_of(fields) if request.param == "run" else None, **settings)
+    def make(fields, **settings):
+        return Planned(**settings) if request.param == "plan" else Feeder(model_of(fields), **settings)
+
+    return make
 
 
 def walk(count, seed):
@@ -35,7 +37,7 @@ def changes(rows, keyframe=10**9):
 
 
 def test_devices_whose_fields_differ_stay_apart():
-    feeder = Feeder()
+    feeder = Planned()
     skid, boiler = {"level": 50, "flow": 40, "pressure": 3.2}, {"temp": 70, "gas": 12, "pressure": 1.5}
     topics = {
         "sensors/skid": skid,
@@ -54,20 +56,23 @@ def test_devices_whose_fields_differ_stay_apart():
 
 @pytest.mark.parametrize("first", ["sensors", "controllers"])
 def test_namesakes_that_disagree_on_a_field_keep_both_values(first):
-    feeder = Feeder()
+    feeder = Planned()
     parts = {"sensors/p": {"a": 1, "b": 2, "speed": 49}, "controllers/p": {"c": 3, "d": 4, "speed": 50}}
     for topic in sorted(parts, key=lambda each: not each.startswith(first)):
         feeder.send(topic, parts[topic])
-    assert feeder.rows() == [{"a": 1, "b": 2, "c": 3, "d": 4, "speed": 49, "controllers/p.speed": 50}]
+    assert feeder.rows() == [
+        {"a": 1, "b": 2, "c": 3, "d": 4, "sensors/p.speed": 49, "controllers/p.speed": 50}
+    ]
 
 
 @pytest.mark.parametrize("keyframe", [10**9, 7])
 @pytest.mark.parametrize("seed", range(5))
-def test_a_publisher_of_changes_gives_whole_rows_however_long_a_field_is_steady(feeder_of, seed, keyframe):
-    feeder, rows = feeder_of("flow level setpoint"), walk(200, seed)
-    for message in changes(rows, keyframe):
-        feeder.send("sensors/p", message | {"device": "p"}, after=60)
-    assert feeder.rows() == [row | {"device": "p"} for row in rows]
+def test_a_publisher_of_changes_gives_whole_rows_however_long_a_field_is_steady(seed, keyframe):
+    rows = [row | {"unit": 7} for row in walk(200, seed)]
+    for feeder in (Planned(), Feeder(model_of("flow level setpoint unit"), mapping=[{"mode": "changes"}])):
+        for message in changes(rows, keyframe):
+            feeder.send("sensors/p", message | {"unit": 7}, after=60)
+        assert feeder.rows() == rows
 
 
 @pytest.mark.parametrize("repeating", [True, False])
@@ -80,15 +85,15 @@ def test_a_polled_device_whose_sensor_dies_is_never_filled_in(feeder_of, repeati
 
 
 def test_requests_and_responses_on_one_topic_are_not_merged():
-    feeder = Feeder()
+    feeder = Planned()
     sent = [{"address": 4, "setpoint": n} if n % 2 else {"address": 4, "pressure": n} for n in range(20)]
     for message in sent:
         feeder.send("sensors/p", message)
     assert feeder.rows() == sent
 
 
-def test_messages_of_one_value_each_give_a_row_a_round(feeder_of):
-    feeder, rows = feeder_of("flow level setpoint"), walk(50, 0)
+def test_messages_of_one_value_each_give_a_row_a_round():
+    feeder, rows = Planned(), walk(50, 0)
     for row in rows:
         feeder.now += 10
         for name, value in row.items():
@@ -115,13 +120,13 @@ def test_a_steady_tag_does_not_go_stale_while_its_source_lives(feeder_of):
     assert feeder.rows() == rows
 
 
-def test_a_polled_topic_that_stops_goes_stale_though_its_source_lives(feeder_of):
-    feeder = feeder_of("level setpoint")
+def test_a_polled_topic_that_stops_goes_stale_though_its_source_lives():
+    feeder = Planned()
     for n in range(30):
         feeder.send("sensors/p", {"level": n}, after=60)
         if n < 10:
             feeder.send("controllers/p", {"setpoint": 20})
-    rows = feeder.rows()
+    rows = feeder.rows(planned_from=20)
     assert rows[20] == {"level": 20, "setpoint": 20}
     assert rows[-1] == "no value for setpoint in the last 900 s"
 
@@ -142,7 +147,7 @@ def test_lines_with_one_time_are_one_row(feeder_of, lines):
 
 
 def test_series_with_the_same_fields_on_one_topic_are_different_devices():
-    feeder = Feeder(format="influx")
+    feeder = Planned()
     for n in range(3):
         for kind, field in (("register", "a"), ("coil", "b")):
             for name, offset in (("p1", 10), ("p2", 20)):
@@ -170,38 +175,4 @@ def test_a_topic_that_came_like_clockwork_goes_stale_though_it_never_repeated_a_
         feeder.send("controllers/p", {"speed": n}, after=60)
         if n < 30:
             feeder.send("sensors/p", {"level": n, "flow": -n})
-    assert feeder.rows()[-1] == "no value for level, flow in the last 900 s"
-
-
-@pytest.mark.parametrize("seed", range(8))
-def test_the_short_cut_for_whole_messages_changes_no_row(feeder_of, seed, monkeypatch):
-    def rows():
-        choose, feeder = random.Random(seed), feeder_of("a b c")
-        for step in range(400):
-            values = {
-                "a": choose.randrange(3 if seed % 2 else 999),
-                "b": choose.random(),
-                "c": choose.random(),
-            }
-            oddity = choose.choice([{}] * 30 + [{"d": 1}, {"c": "x" * 400}, {"c": None}] * (step > 40))
-            values = dict(list((values | oddity).items())[step > 40 and choose.random() < 0.02 :])
-            topic = (
-                "controllers/tank"
-                if choose.random() < 0.01
-                else choose.choice(["sensors/tank", "sensors/pit"])
-            )
-            retained = choose.random() < 0.02
-            feeder.send(
-                topic,
-                {"e": 1} if "controllers" in topic else values,
-                after=choose.random(),
-                retained=retained,
-            )
-        return feeder.rows(), [(each.source, each.key, each.time) for each in feeder.out]
-
-    taken, pass_on = [], Assembler._pass_on
-    monkeypatch.setattr(Assembler, "_pass_on", lambda *given: taken.append(pass_on(*given)) or taken[-1])
-    with_it = rows()
-    monkeypatch.setattr(Assembler, "_pass_on", lambda *_: None)
-    assert any(taken)
-    assert with_it == rows()
+    assert feeder.rows()[-1] == "no value for flow, level in the last 900 s"

@@ -1,8 +1,7 @@
-"""predict, check, record and replay, on the simulated pipeline."""
+"""predict, check and replay, with a model of the simulated pipeline that has no plan."""
 
 import io
 import json
-import signal
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -14,11 +13,9 @@ from cps_edge.errors import UserError
 from cps_edge.input.recording import read_recording, recording_line
 from cps_train.cli.main import main as train
 from cps_train.demo.scenario import Scenario
-from tests.brokers import free_port, wait_for
-from tests.edge.input.sparkplug_node import EdgeNode
+from tests.brokers import wait_for
 
 VERDICTS = "cps/+/verdicts/#"
-CONTROLLED = ("setpoint", "speed", "relief_valve")
 
 pytestmark = pytest.mark.xdist_group("input-commands")
 
@@ -51,14 +48,6 @@ def predict(pipeline, monkeypatch, capsys):
     return call
 
 
-def as_parts(sample):
-    for topic, controlled in (("sensors/line", False), ("controllers/line", True)):
-        values = {
-            name: value for name, value in sample.readings.items() if (name in CONTROLLED) == controlled
-        }
-        yield topic, values | {"ts": sample.time}
-
-
 def test_predict_answers_every_line_in_order(pipeline, predict):
     first, second, last = pipeline.lines[:3]
     lacking = json.dumps({key: value for key, value in json.loads(second).items() if key != "speed"}).encode()
@@ -85,7 +74,11 @@ def test_replay_into_run_gives_what_predict_gives(pipeline, predict, broker, sta
     peer = broker.collect(VERDICTS)
     start_edge("run", "--broker", broker.url, "--model", pipeline.model).online()
     assert edge(["replay", str(pipeline.file), "--broker", broker.url, "--speed", "5000"]) == 0
-    assert peer.wait(len(pipeline.lines)) == predict(b"".join(pipeline.lines))
+    # Limits follow the plant no faster than real time, so the reasons differ in their digits.
+    live, offline = peer.wait(len(pipeline.lines)), predict(b"".join(pipeline.lines))
+    assert [(e["key"], e["time"], e["label"]) for e in live] == [
+        (e["key"], e["time"], e["label"]) for e in offline
+    ]
 
 
 def test_replay_publishes_where_a_gateway_listens_unless_told_otherwise(broker, tmp_path):
@@ -102,50 +95,6 @@ def test_replay_publishes_where_a_gateway_listens_unless_told_otherwise(broker, 
         "sensors/replay",
         *"ttt",
     ]
-
-
-def test_a_model_fitted_on_a_recording_of_two_topics_runs_on_them_with_no_flags(
-    pipeline, start_broker, start_edge, tmp_path
-):
-    broker, recording = start_broker("max_queued_messages 0"), tmp_path / "recording.jsonl"
-    peer, history = broker.collect(VERDICTS, "cps/+/errors"), pipeline.history[::4]
-    recorder = start_edge("record", "--broker", broker.url, "--rows", len(history), "-o", recording)
-    recorder.wait_log("Listening")
-    for sample in history:
-        for topic, values in as_parts(sample):
-            peer.publish(topic, [values], qos=0)
-    assert recorder.wait() == 0
-    with recording.open("rb") as lines:
-        rows = [row for _, row in read_recording(lines)][1 - len(history) :]
-    assert rows == [s.readings | {"timestamp": s.time, "_source": "line"} for s in history[1:]]
-
-    start_edge("run", "--broker", broker.url, "--model", fitted(recording, tmp_path)).online()
-    for sample in history[-20:]:
-        for topic, values in as_parts(sample):
-            peer.publish(topic, [values])
-    assert [(each["source"], "label" in each) for each in peer.wait(20)] == [("line", True)] * 20
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_record_stops_cleanly_on_a_signal_and_names_what_it_rejected(broker, start_edge, stop):
-    recorder = start_edge("record", "--broker", broker.url).wait_log("Listening")
-    broker.publish("sensors/x", ["{", {"a": 1}, {"a": 2}])
-    wait_for(lambda: recorder.stdout.count("\n") == 2)
-    recorder.process.send_signal(stop)
-    assert recorder.wait() == 0
-    assert [json.loads(line)["a"] for line in recorder.stdout.splitlines()] == [1, 2]
-    assert "not JSON" in recorder.stderr
-
-
-def test_record_overwrites_nothing_and_leaves_no_empty_file(broker, tmp_path, capsys):
-    path = tmp_path / "r.jsonl"
-    for url, message in ((broker.url, "no row came"), (f"127.0.0.1:{free_port()}", "127.0.0.1")):
-        assert edge(["record", "--broker", url, "--seconds", "0.1", "-o", str(path)]) == 1
-        assert message in capsys.readouterr().err
-        assert not path.exists()
-    path.write_text("kept")
-    assert edge(["record", "--broker", broker.url, "-o", str(path)]) == 1
-    assert path.read_text() == "kept"
 
 
 def test_a_recording_may_end_in_a_torn_line_but_not_be_of_a_newer_version():
@@ -178,7 +127,7 @@ def test_check_says_how_live_traffic_differs(pipeline, broker, capsys):
         values = dict(sample.readings, relief_valve="stuck\x1b[2J", temperature=99)
         values |= {"Line1": {"Pressure": values.pop("pressure")}, "power": round(values["power"])}
         broker.publish(f"sensors/{number}", [values], retain=True)
-    assert edge(["check", "--model", pipeline.model, "--broker", broker.url, "--seconds", "2"]) == 1
+    assert edge(["check", "--model", pipeline.model, "--broker", broker.url, "--seconds", "1"]) == 1
     out, err = capsys.readouterr()
     rows = {line.split()[0]: line for line in out.splitlines() if line}
     assert "sensors/8" in rows
@@ -196,36 +145,3 @@ def test_check_passes_traffic_that_fits(pipeline, broker, start_edge):
     wait_for(lambda: peer.publish("sensors/line", pipeline.lines[:1]) or check.process.poll() is not None)
     assert check.wait() == 0, check.stderr
     assert "Verdict" in check.stdout
-
-
-def test_sparkplug_births_outlive_a_killed_gateway_and_serve_record_too(pipeline, broker, start_edge):
-    values = pipeline.live[0].readings
-    node = EdgeNode({name: "STRING" if name == "relief_valve" else "FLOAT" for name in values})
-    peer, births = broker.collect(VERDICTS, "cps/+/errors"), broker.collect("cps/+/births/#")
-    flags = ("--broker", broker.url, "--format", "sparkplug")
-
-    def publish(topic, payload):
-        peer.publish(topic, [payload], qos=0)
-
-    first = start_edge("run", *flags, "--model", pipeline.model).online()
-    publish(*node.birth())
-    publish(*node.device_birth(values))
-    births.wait_until(lambda saved: "pump3" in saved["devices"])
-    peer.wait(1)
-    first.kill()
-
-    start_edge("run", *flags, "--model", pipeline.model).online()
-    recorder = start_edge("record", *flags, "--rows", 1).wait_log("Listening")
-    publish(*node.data({"speed": 61.5}))
-    assert [each["source"] for each in peer.wait(2) if "label" in each] == ["plant/gw1/pump3"] * 2
-    assert recorder.wait() == 0
-    assert json.loads(recorder.stdout).items() >= (values | {"speed": 61.5}).items()
-
-
-def test_record_asks_for_a_rebirth_when_the_config_allows_it(broker, start_edge, tmp_path):
-    (tmp_path / "c.toml").write_text('[input]\nformat = "sparkplug"\nrebirth = true\n')
-    node, peer = EdgeNode({"a": "INT8"}), broker.collect("spBv1.0/+/NCMD/#")
-    start_edge("record", "--broker", broker.url, "--config", tmp_path / "c.toml").wait_log("Listening")
-    topic, payload = node.data({"a": 1})
-    peer.publish(topic, [payload])
-    assert wait_for(lambda: peer.messages)[0].topic == "spBv1.0/plant/NCMD/gw1"

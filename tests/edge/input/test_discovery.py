@@ -1,28 +1,22 @@
 """`cps-edge check --broker` with no model, and the config that it writes."""
 
-import json
+import math
 import random
 import time
 
 import pytest
-from msgspec import to_builtins
 
 from cps_edge.cli.main import main as edge
 from cps_edge.config import Config, load_config
 from cps_edge.errors import UserError
-from cps_edge.input.record import Message
+from cps_edge.input.assembler import Assembler, Wanted
+from cps_edge.input.intake import Intake
 from cps_edge.mqtt.topics import Inputs
 from cps_edge.tools.discovery import Discovery
-from tests.edge.input.feeding import START, Feeder
+from tests.edge.input.decoding import message
 from tests.edge.input.sparkplug_node import EdgeNode
 from tests.edge.input.test_fuzz import mutated
 from tests.edge.input.test_vendors import CASES, ISO, MS, T, enveloped, kepware, opcua, sample, telegraf
-
-
-def encoded(payload):
-    if isinstance(payload, bytes):
-        return payload
-    return (payload if isinstance(payload, str) else json.dumps(payload)).encode()
 
 
 @pytest.fixture
@@ -31,16 +25,16 @@ def discover(tmp_path):
 
     def discover(messages, later=()):
         discovery = Discovery(Config())
-        discovery.take(Message(topic, encoded(payload), START) for topic, payload in messages)
+        discovery.take(message(*each) for each in messages)
         discovery.report()
         (tmp_path / "found.toml").write_text(discovery.config_text(), encoding="utf-8")
         config = load_config(tmp_path / "found.toml")
-        feeder = Feeder(**to_builtins(config.input))
-        for topic, payload in (*messages, *later):
-            if Inputs(config.filters).match(topic):
-                feeder.send(topic, encoded(payload))
-        feeder.rows()
-        return feeder.out
+        heard = [
+            message(*each) for each in (*messages, *later) if Inputs(config.filters_for(None)).match(each[0])
+        ]
+        intake = Intake(config.input)
+        fields = frozenset(name for each in heard for found in intake.read(each) for name in found.values)
+        return Assembler(config.input, None, Wanted([fields])).assemble(heard, math.inf)
 
     return discover
 

@@ -2,17 +2,19 @@
 
 import pytest
 
-from tests.edge.input.feeding import Feeder
+from tests.edge.input.decoding import Reader
+from tests.edge.input.feeding import Feeder, Planned
 from tests.models import LIMIT, model_of
 
 
 @pytest.mark.parametrize("word", ["nan", "NaN", "-nan", "-nan(ind)", "ovf"])
 def test_a_failed_sensor_is_missing_and_does_not_hide_the_others(word):
     feeder = Feeder(model_of("a b"))
-    feeder.send("sensors/p", f'{{"a": {LIMIT}, "b": {word}, "note": "a \\"nan\\" here"}}')
+    payload = f'{{"a": {LIMIT}, "b": {word}, "note": "a \\"nan\\" here"}}'
+    feeder.send("sensors/p", payload)
     (verdict,) = feeder.answers()
     assert verdict.label == "unknown"
-    assert (feeder.out[0].values["b"], feeder.out[0].values["note"]) == (None, 'a "nan" here')
+    assert Reader().shown("t", payload) == [{"a": LIMIT, "b": None, "note": 'a "nan" here'}]
 
 
 @pytest.mark.parametrize("word", ["inf", "-Infinity"])
@@ -27,7 +29,7 @@ def test_an_infinity_is_flagged(word):
     ("kind", "payload"), [("json", '{"a": 1.5}'), ("tags", "1.5"), ("influx", "m a=1.5")]
 )
 def test_a_closing_nul_changes_nothing(kind, payload, padding):
-    plain, padded = Feeder(format=kind), Feeder(format=kind)
+    plain, padded = (Feeder(model_of("a"), format=kind) for _ in range(2))
     plain.send("sensors/p/a", payload)
     padded.send("sensors/p/a", payload + padding)
     assert padded.rows() == plain.rows() == [{"a": 1.5}]
@@ -44,22 +46,24 @@ def test_empty_payloads_and_presence_hold_no_telemetry(kind):
 
 
 def test_a_status_that_is_a_reading_is_kept_and_other_words_are_rejected():
-    for model, word in ((None, "running"), (model_of("status"), "offline")):
-        feeder = Feeder(model, format="tags")
+    for feeder, word in (
+        (Planned(format="tags"), "running"),
+        (Feeder(model_of("status"), format="tags"), "offline"),
+    ):
         feeder.send("sensors/p/status", word)
         assert feeder.rows() == [{"status": word}]
-    assert "not JSON" in Feeder().send("sensors/p", "banana")[0].error
+    assert "not JSON" in Feeder(model_of("a")).send("sensors/p", "banana")[0].error
 
 
 def test_lines_of_one_scan_make_one_row():
-    feeder = Feeder(format="influx")
+    feeder = Planned()
     for second in range(5):
         time = f"{1767596794 + second}000000000"
         for node, name in enumerate(("pressure", "flow")):
             feeder.send("t", rf'opcua,host=pc,id=ns\=3;i\={node} {name}={second},Quality="OK (0x0)" {time}')
         feeder.send("m", f"modbus,name=plc,type=holding_register pressure={second} {time}")
         feeder.send("m", f"modbus,name=plc,type=coil valve={second % 2}i {time}")
-        feeder.wait(1)
+        feeder.now += 1
     rows = feeder.rows()
     assert [(row["pressure"], row["flow"]) for row in rows if "valve" not in row] == [
         (n, n) for n in range(5)

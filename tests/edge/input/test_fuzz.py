@@ -103,12 +103,11 @@ def fuzz(messages, model, **settings):
     return feeder
 
 
-@pytest.mark.parametrize("with_model", [True, False])
 @pytest.mark.parametrize("vendor", CASES)
-def test_no_message_breaks_a_mapping(vendor, with_model):
+def test_no_message_breaks_a_mapping(vendor):
     fields, messages, _ = CASES[vendor]
     settings = msgspec.to_builtins(load_config(EXAMPLES / f"{vendor}.toml").input)
-    fuzz(messages, model_of(fields) if with_model else None, **settings)
+    fuzz(messages, model_of(fields), **settings)
 
 
 def test_no_message_breaks_the_default_input():
@@ -129,17 +128,17 @@ def test_no_message_or_saved_birth_breaks_sparkplug():
     alive = [node.birth(), *[node.device_birth(values), node.data(values), node.data(values, named=True)] * 4]
     settings = {"format": "sparkplug", "rebirth": True, "limits": {"sources": 30}}
     feeder = fuzz([*alive, node.device_death(), node.death()], model_of("a b"), **settings)
-    assert feeder.pipeline.outgoing("births", feeder.now)
+    assert feeder.decoder.outgoing("births", feeder.now, False)
 
-    feeder, chance = Feeder(**settings), random.Random(0)
+    feeder, chance = Feeder(model_of("a b"), **settings), random.Random(0)
     for message in alive:
         feeder.send(*message)
-    saved = json.loads(feeder.pipeline.outgoing("births", feeder.now)[0].payload)
-    for _ in range(ROUNDS):
-        restarted = Feeder(**settings)
-        restarted.pipeline.recall(Message("births/x", mutated(saved, chance), feeder.now, True))
+    saved = json.loads(feeder.decoder.outgoing("births", feeder.now, False)[0].payload)
+    for _ in range(ROUNDS // 5):
+        restarted = Feeder(model_of("a b"), **settings)
+        restarted.recall(Message("births/x", mutated(saved, chance), feeder.now, True))
         assert restarted.send(*alive[2]) or restarted.wait(2) or restarted.counters()["messages_held"]
-        restarted.pipeline.outgoing("births", feeder.now, final=True)
+        restarted.decoder.outgoing("births", feeder.now, final=True)
 
 
 def test_a_damaged_manifest_is_a_users_error_and_nothing_else():

@@ -60,7 +60,7 @@ def as_two_topics(rows):
     def part(row, commands):
         return {name: value for name, value in row.items() if name.startswith("c") == commands}
 
-    return [[("sensors/line", part(row, False)), ("controllers/plc", part(row, True))] for row in rows]
+    return [[("sensors/line", part(row, False)), ("controllers/line", part(row, True))] for row in rows]
 
 
 def as_line_protocol(rows):

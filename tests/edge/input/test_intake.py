@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from cps_edge.input.assembler import Assembler, Wanted
+from cps_edge.input.settings import InputSettings, Joining
+from tests.edge.input.decoding import Reader, message
 from tests.edge.input.feeding import START, Feeder, shown
 from tests.models import model_of
 
@@ -20,10 +23,9 @@ def test_nested_keys_join_with_dots_and_an_array_is_a_batch():
 
 
 def test_one_bad_element_does_not_cost_the_others_their_records():
-    first, bad, late, last = Feeder(model_of("a")).send("t", [{"a": 1}, 5, {"a": 2, "ts": "x"}, {"a": 3}])
-    assert shown([first, last]) == [{"a": 1}, {"a": 3}]
+    first, bad, *others = Feeder(model_of("a")).send("t", [{"a": 1}, 5, {"a": 2, "ts": "x"}, {"a": 3}])
+    assert shown([first, *others]) == [{"a": 1}, {"a": 2}, {"a": 3}]
     assert "JSON object" in bad.error
-    assert "time" in late.error
 
 
 @pytest.mark.parametrize(
@@ -42,7 +44,8 @@ def test_time_is_the_training_clock_else_timestamp_else_ts(stamps):
 def test_a_mapping_reads_times_in_a_local_spelling():
     feeder = Feeder(model_of("a", time_field="clock"), mapping=[{"time_format": "%d/%m/%y %H:%M"}])
     assert feeder.send("t", {"a": 1, "clock": "09/10/25 08:53"})[0].time == START - 20
-    assert "time_format" in feeder.send("t", {"a": 1, "clock": "noon"})[0].error
+    assert feeder.send("t", {"a": 1, "clock": "noon"})[0].time == feeder.now
+    assert "time_format" in feeder.assembler.notices[0].detail
 
 
 def test_a_field_called_ts_is_no_clock():
@@ -50,11 +53,15 @@ def test_a_field_called_ts_is_no_clock():
     assert feeder.send("t", {"ts": 21.5})[0].time == feeder.now
 
 
-def test_the_source_column_names_the_source():
-    feeder = Feeder(model_of("a", source_field="station", context=True))
+@pytest.mark.parametrize(
+    ("mappings", "sources"),
+    [([], ["t"] * 4), ([{"source": ["{station}", "{topic}"]}], ["4", "4", "north", "t"])],
+)
+def test_the_source_column_names_the_source_only_through_a_mapping(mappings, sources):
+    feeder = Feeder(model_of("a", source_field="station", context=True), mapping=mappings)
     for station in (4, 4.0, "north", None):
         feeder.send("t", {"a": 1, "station": station})
-    assert [each.source for each in feeder.out] == ["4", "4", "north", "t"]
+    assert [each.source for each in feeder.out] == sources
 
 
 def test_the_key_follows_source_and_content_and_not_what_came_before():
@@ -107,17 +114,17 @@ def test_an_unusable_message_is_one_rejection_with_its_reason(payload, reason):
 
 
 def test_no_depth_of_nesting_escapes_as_an_exception():
-    feeder = Feeder(mapping=[{"topic": "mapped", "values": "v"}])
+    feeder = Feeder(model_of("a"), mapping=[{"topic": "mapped", "values": "v"}])
     for depth in range(20, 1100, 3):
         for topic in ("plain", "mapped"):
             assert feeder.send(topic, b"[" * depth + b"]" * depth)[0].error
 
 
 def test_a_small_message_cannot_multiply_held_values_without_bound():
-    feeder = Feeder(join={"mode": "changes"})
-    feeder.send("t", dict.fromkeys(range(50_000), 0))
-    taken = feeder.send("t", [{"0": 1}] * 1000)
-    assert sum(len(getattr(each, "values", ())) for each in taken) <= 1_100_000
+    wide = dict.fromkeys(map(str, range(50_000)), 0)
+    assembler = Assembler(InputSettings(join=Joining("changes")), None, Wanted([frozenset(wide)]))
+    taken = assembler.assemble([message("t", wide), message("t", [{"0": 1}] * 1000)])
+    assert sum(len(each.values) for each in taken) <= 1_200_000
     assert "once joined" in taken[-1].error
 
 
@@ -130,9 +137,7 @@ def test_input_at_the_limits_is_accepted():
 
 def test_line_protocol_has_types_escapes_tags_and_a_time():
     line = r'm\,1,site=a\ b,k\=1=v p=3.5,run\ h=-812i,u=7u,on=T,off=false,s="x, \"y\" =z" 1760000000500000000'
-    first, bad, bare = Feeder(format="influx", join={"mode": "off"}).send(
-        "t", f"# c\n{line}\r\nm p=\nm p=1e3\n"
-    )
+    first, bad, bare = Reader(format="influx").read("t", f"# c\n{line}\r\nm p=\nm p=1e3\n")
     assert first.values == {
         "site": "a b",
         "k=1": "v",
@@ -157,7 +162,7 @@ def test_series_of_one_device_join_and_series_of_two_devices_do_not():
 
 
 def test_a_tag_is_a_bare_number_switch_or_word():
-    feeder = Feeder(format="tags")
+    feeder = Feeder(model_of("a b c d e f"), format="tags")
     for field, payload in zip("abcdef", ("3.5\n", "7", "true", '"auto"', "hand", "null"), strict=True):
         feeder.send(f"plant/pump3/{field}", payload)
     assert feeder.rows() == [{"a": 3.5, "b": 7, "c": True, "d": "auto", "e": "hand", "f": None}]
@@ -178,8 +183,8 @@ def test_a_mapping_takes_field_and_source_from_other_levels():
 
 
 def test_a_mapping_that_does_not_fit_says_what_it_looked_for():
-    assert "`data`" in Feeder(mapping=[{"values": "data"}]).send("t", {"a": 1})[0].error
-    assert "{topic[3]}" in Feeder(mapping=[{"source": "{topic[3]}"}]).send("t", {"a": 1})[0].error
+    assert "`data`" in Reader(mapping=[{"values": "data"}]).read("t", {"a": 1})[0].error
+    assert "{topic[3]}" in Reader(mapping=[{"source": "{topic[3]}"}]).read("t", {"a": 1})[0].error
 
 
 def test_a_bad_quality_flag_on_a_record_blanks_its_values():

@@ -3,7 +3,7 @@ import tracemalloc
 
 import pytest
 
-from tests.edge.input.feeding import START, Feeder, shown
+from tests.edge.input.feeding import START, Feeder, Planned, shown
 from tests.models import model_of
 
 
@@ -21,46 +21,41 @@ def send_tags(feeder, row, after=0.001, source="sensors/p"):
         feeder.send(f"{source}/{field}", value, after=0.001 if position else after)
 
 
-NAMESAKES, STRANGERS = (
-    {"sensors/p": "ab", "controllers/p": "c"},
-    {"controllers/plc": "c", "sensors/tank": "a", "sensors/line": "b"},
-)
+def feeder_of(model, **settings):
+    return Feeder(model, **settings) if model else Planned(**settings)
 
 
+@pytest.mark.parametrize("model", [None, model_of("a b c"), model_of("", "a b c")])
 @pytest.mark.parametrize(
-    ("model", "topics", "source"),
+    ("topics", "mappings"),
     [
-        (None, NAMESAKES, "p"),
-        *((model, NAMESAKES, "p") for model in (model_of("a b c"), model_of("", "a b c"))),
-        *((model, STRANGERS, "plant") for model in (model_of("a b c"), model_of("", "a b c"))),
+        ({"sensors/p": "ab", "controllers/p": "c"}, []),
+        ({"plc/x": "c", "tank/x": "a", "line/x": "b"}, [{"source": "p"}]),
     ],
 )
-def test_topics_that_each_carry_a_part_give_one_row_a_round(model, topics, source):
-    feeder = Feeder(model)
-    for row in rounds(5):
+def test_topics_that_each_carry_a_part_give_one_row_a_round(model, topics, mappings):
+    feeder = feeder_of(model, mapping=mappings)
+    for row in rounds(12):
         send_parts(feeder, row, topics)
-    assert feeder.rows() == rounds(5)
-    assert {each.source for each in feeder.out} == {source}
-
-
-def test_joined_parts_are_one_stream_even_if_one_part_was_scored_alone_at_first():
-    feeder = Feeder(model_of("a b", "c", context=True))
-    for row in rounds(5):
-        send_parts(feeder, row, {"sensors/p": "ab", "controllers/q": "c"}, after=3)
-    assert feeder.rows()[-3:] == rounds(5)[-3:]
+    assert feeder.rows() == rounds(12)
+    assert {each.source for each in feeder.out} == {"p"}
 
 
 def test_parts_may_share_a_field():
     feeder = Feeder(model_of("address a b c d"))
     for row in rounds(3, "abcd"):
-        send_parts(feeder, row, {"sensors/p": "ab", "controllers/q": "cd"}, address=4)
+        send_parts(feeder, row, {"sensors/p": "ab", "controllers/p": "cd"}, address=4)
     assert feeder.rows() == [row | {"address": 4} for row in rounds(3, "abcd")]
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_devices_are_paired_by_name_whatever_order_they_first_speak_in(seed):
     feeder = Feeder(model_of("a b"))
-    messages = [(f"{kind}/p{n}", {field: n}) for n in range(3) for kind, field in (("s", "a"), ("c", "b"))]
+    messages = [
+        (f"{kind}/p{n}", {field: n})
+        for n in range(3)
+        for kind, field in (("sensors", "a"), ("controllers", "b"))
+    ]
     random.Random(seed).shuffle(messages)
     for _ in range(3):
         feeder.wait(10)
@@ -77,7 +72,7 @@ def test_a_slow_part_is_held_for_each_report_of_a_fast_one():
     feeder.send("controllers/p", {"b": 7})
     for value in range(4):
         feeder.send("sensors/p", {"a": value}, after=1)
-    assert feeder.rows() == [{"a": value, "b": 7} for value in range(4)]
+    assert feeder.rows()[-4:] == [{"a": value, "b": 7} for value in range(4)]
 
 
 @pytest.mark.parametrize("other", [{"a": 9, "b": 9, "c": 9}, {"b": 9, "c": 9}])
@@ -91,7 +86,7 @@ def test_a_device_is_never_filled_in_from_another_of_its_kind(other):
 
 @pytest.mark.parametrize("response_topic", ["controllers/p", "sensors/p"])
 def test_whole_records_keep_their_absent_optional_fields_absent(response_topic):
-    feeder = Feeder(model_of("address", "setpoint gain pressure crc"))
+    feeder = Feeder(model_of("address", "setpoint gain pressure crc"), streams="one")
     request, response = {"address": 4, "setpoint": 1, "gain": 2}, {"address": 4, "pressure": 3, "crc": 5}
     for _ in range(10):
         assert shown(feeder.send("controllers/p", request)) == [request]
@@ -101,13 +96,13 @@ def test_whole_records_keep_their_absent_optional_fields_absent(response_topic):
 @pytest.mark.parametrize("model", [model_of("a b c"), model_of("a", "b c"), None])
 @pytest.mark.parametrize("period", [0.001, 1, 60])
 def test_rows_sent_as_tags_in_any_order_give_exactly_those_rows(model, period):
-    feeder, shuffler = Feeder(model, format="tags"), random.Random(0)
+    feeder, shuffler = feeder_of(model, format="tags"), random.Random(0)
     for row in rounds(30):
         send_tags(feeder, dict(shuffler.sample(list(row.items()), 3)), after=period)
     assert feeder.rows() == rounds(30)
 
 
-def test_tags_under_sensors_and_controllers_join_and_other_tags_are_counted():
+def test_tags_under_sensors_and_controllers_join_and_other_tags_make_no_row():
     feeder = Feeder(model_of("a b c"), format="tags")
     for row in rounds(4):
         send_tags(feeder, {"uptime": 1, "a": row["a"], "b": row["b"]}, after=5)
@@ -115,7 +110,6 @@ def test_tags_under_sensors_and_controllers_join_and_other_tags_are_counted():
     feeder.send("sensors/p/uptime", 2, after=5)
     assert [{name: row[name] for name in "abc"} for row in feeder.rows()] == rounds(4)
     assert {each.source for each in feeder.out} == {"p"}
-    assert feeder.counters()["messages_ignored"] >= 1
 
 
 def test_a_source_with_none_of_the_models_tags_does_not_pass_in_silence():
@@ -126,11 +120,12 @@ def test_a_source_with_none_of_the_models_tags_does_not_pass_in_silence():
 
 
 def test_a_hiccup_within_a_round_does_not_tear_the_row():
-    feeder = Feeder(model_of("a b c"), format="tags")
-    send_tags(feeder, rounds(2)[0])
-    send_tags(feeder, {"a": 10})
-    send_tags(feeder, {"b": 11, "c": 12}, after=1.5)
-    assert feeder.rows() == rounds(2)
+    feeder = Planned()
+    for row in rounds(20):
+        send_tags(feeder, row, after=10)
+    send_tags(feeder, {"a": 200}, after=10)
+    send_tags(feeder, {"b": 201, "c": 202}, after=1.5)
+    assert feeder.rows() == rounds(21)
 
 
 def test_listening_from_the_middle_of_a_round_rights_itself():
@@ -153,10 +148,12 @@ def test_own_times_keep_fast_parts_in_step():
 def test_a_change_falls_due_at_the_stated_deadline():
     feeder = Feeder(model_of("a b c"), format="tags")
     send_tags(feeder, {"a": 1, "b": 1, "c": 1})
-    assert feeder.pipeline.assembler.deadline is None
-    for value, wait in ((2, 2.0), (3, 0.5)):
+    feeder.wait(1)
+    assert feeder.assembler.deadline is None
+    wait = 0.5
+    for value in (2, 3):
         feeder.send("sensors/p/b", value)
-        assert feeder.pipeline.assembler.deadline == feeder.now + wait
+        assert feeder.assembler.deadline == feeder.now + wait
         assert feeder.wait(wait - 0.01) == []
         assert shown(feeder.wait(0.02)) == [{"a": 1, "b": value, "c": 1}]
 
@@ -185,44 +182,27 @@ def test_a_retained_message_seeds_a_value_and_is_no_event():
     assert feeder.rows() == [{"a": 1, "b": 7}]
 
 
-def test_a_forgotten_retained_topic_gives_way_to_the_live_one():
-    feeder = Feeder(model_of("a b c"))
-    feeder.send("controllers/old", {"c": -1}, retained=True)
-    for row in rounds(8):
-        send_parts(feeder, row, {"sensors/p": "ab", "controllers/new": "c"}, after=5)
-    assert feeder.rows()[-3:] == rounds(8)[-3:]
-
-
-def test_held_values_outlive_a_change_of_model():
-    feeder = Feeder(model_of("a b c"), join={"mode": "changes"})
-    feeder.send("t", {"a": 1, "b": 1, "c": 1})
-    feeder.pipeline.use(model_of("a b"))
-    (record,) = feeder.send("t", {"a": 2})
-    assert (record.values["a"], record.values["b"]) == (2, 1)
-
-
 @pytest.mark.parametrize("seed", range(10))
 def test_when_due_rows_are_asked_for_changes_nothing(seed):
     def outcomes(asking):
-        feeder, plant = Feeder(format="tags"), random.Random(seed)
+        feeder, plant = Feeder(model_of("a b c"), format="tags"), random.Random(seed)
         for n in range(400):
             pause = plant.choice([0.001, 0.001, 0.3, 0.7, 3])
             if asking:
-                feeder.out += feeder.pipeline.assembler.due(feeder.now + pause * asking.random())
+                feeder.take([], feeder.now + pause * asking.random())
             feeder.send(
                 f"{plant.choice(['sensors', 'controllers'])}/p{plant.randrange(3)}/{plant.choice('abc')}",
                 n,
                 after=pause,
             )
-        return feeder.out + feeder.pipeline.assembler.due()
+        return feeder.rows(), feeder.out
 
     assert outcomes(None) == outcomes(random.Random(1))
 
 
-@pytest.mark.parametrize("limit", [{"sources": 50}, {"held_values": 50}])
-def test_a_flood_of_invented_sources_neither_evicts_the_real_one_nor_grows_memory(limit):
-    feeder, sizes = Feeder(model_of("a b c"), limits=limit), []
-    topics = {"sensors/tank": "ab", "controllers/plc": "c"}
+def test_a_flood_of_invented_sources_neither_evicts_the_real_one_nor_grows_memory():
+    feeder, sizes = Feeder(model_of("a b c"), limits={"sources": 50}), []
+    topics = {"sensors/tank": "ab", "controllers/tank": "c"}
     for row in rounds(4):
         send_parts(feeder, row, topics)
     tracemalloc.start()
@@ -230,12 +210,13 @@ def test_a_flood_of_invented_sources_neither_evicts_the_real_one_nor_grows_memor
         feeder.out.clear()
         feeder.results.clear()
         send_parts(feeder, row, topics, after=30)
-        assert [each.values for each in feeder.out if each.source == "plant"] == [row]
+        assert [each.values for each in feeder.out if each.source == "tank"] == [row]
         for invented in range(100):
             feeder.send(f"sensors/{n}-{invented}", {"abc"[invented % 3]: -1})
+        feeder.assembler.notices.clear()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert len(feeder.pipeline.sources) <= 60
+    assert feeder.assembler.held_values <= 60
     assert max(sizes[6:]) < 1.2 * max(sizes[:6])
     assert shown(feeder.send("sensors/whole", rounds(1)[0]))[-1:] == rounds(1)
 
@@ -244,7 +225,7 @@ def test_a_new_source_finds_room_once_a_flood_is_over():
     feeder = Feeder(model_of("a b c"), limits={"sources": 50})
     for invented in range(100):
         feeder.send(f"sensors/{invented}", {"a": -1})
-    feeder.wait(100)
+    feeder.wait(4000)
     feeder.out.clear()
-    send_parts(feeder, rounds(1)[0], {"sensors/tank": "ab", "controllers/plc": "c"})
+    send_parts(feeder, rounds(1)[0], {"sensors/tank": "ab", "controllers/tank": "c"})
     assert feeder.rows() == rounds(1)

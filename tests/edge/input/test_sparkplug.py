@@ -4,7 +4,7 @@ import zlib
 
 import pytest
 
-from tests.edge.input.feeding import Feeder, shown
+from tests.edge.input.feeding import Feeder, Planned, shown
 from tests.edge.input.sparkplug_node import EdgeNode
 from tests.models import model_of
 
@@ -37,7 +37,7 @@ def test_every_scalar_type_comes_back_as_it_was_sent():
     values |= {f"UINT{bits}": 2**bits - 1 for bits in (8, 16, 32, 64)}
     values |= {"FLOAT": 0.1, "DOUBLE": -1e-300, "BOOLEAN": True, "STRING": "Öl", "TEXT": ""}
     node = EdgeNode({kind: kind for kind in values})
-    feeder = Feeder(format="sparkplug")
+    feeder = Planned()
     for message in (node.birth(), node.device_birth(values), node.data(values)):
         feeder.send(*message)
     assert feeder.rows() == [values, values]
@@ -81,7 +81,7 @@ def test_buffered_samples_become_rows_in_time_order(node):
 
 
 def test_the_members_of_a_template_instance_are_fields(node):
-    feeder, birth, data = Feeder(format="sparkplug"), protobuf(node, 0), protobuf(node, 1)
+    feeder, birth, data = Planned(), protobuf(node, 0), protobuf(node, 1)
     definition = birth.metrics.add(name="Motor", datatype=19).template_value
     definition.is_definition = True
     definition.metrics.add(name="speed", datatype=1)
@@ -108,8 +108,8 @@ def test_the_late_will_of_an_earlier_session_is_passed_over(node):
     assert shown(feeder.send(*node.data({"a": 2}))) == [{"a": 2, "b": 2.5}]
 
 
-def test_two_devices_join_until_one_dies(node):
-    feeder = gateway()
+def test_two_devices_that_are_mapped_to_one_source_join_until_one_dies(node):
+    feeder = gateway(mapping=[{"source": "line"}])
     for message in (node.birth(), node.device_birth({"a": 1}, "x"), node.device_birth({"b": 2.0}, "y")):
         feeder.send(*message)
     feeder.wait(5)
@@ -126,7 +126,7 @@ def test_a_gap_is_reported_and_an_ignored_device_makes_none(node):
     assert len(feeder.send(*node.data({"a": 2}))) == 1
     node.data({"b": 9.0})
     assert feeder.send(*node.data({"a": 3})) == []
-    assert feeder.pipeline.deadline == feeder.now + 2
+    assert feeder.assembler.deadline == feeder.now + 2
     gap, record = feeder.wait(2)
     assert "message 5 follows 3" in gap.error
     assert record.values["a"] == 3
@@ -143,7 +143,7 @@ def test_messages_that_overtake_each_other_give_the_rows_of_their_true_order(nod
         orderly.send(*message)
     assert shuffled.rows() == orderly.rows()
     assert shuffled.counters()["sparkplug_gaps"] == 0
-    assert all(each.retained for each in shuffled.pipeline.outgoing(BIRTHS, shuffled.now))
+    assert all(each.retained for each in shuffled.decoder.outgoing(BIRTHS, shuffled.now, False))
 
 
 def test_a_message_that_comes_too_late_is_scored_and_replaces_nothing(node):
@@ -215,7 +215,7 @@ def test_a_rebirth_is_asked_for_only_if_allowed_and_then_seldom(node):
         feeder = gateway(**settings)
         for _ in range(5):
             feeder.send(*node.data({"a": 1}))
-        return [each for each in feeder.pipeline.outgoing(BIRTHS, feeder.now) if not each.retained]
+        return [each for each in feeder.decoder.outgoing(BIRTHS, feeder.now, False) if not each.retained]
 
     assert requests() == []
     (request,) = requests(rebirth=True)
@@ -229,17 +229,17 @@ def test_a_rebirth_is_asked_for_only_if_allowed_and_then_seldom(node):
 
 def test_births_and_values_outlive_a_restart_and_a_death_clears_them(node):
     before = born(node)
-    (at_birth,) = before.pipeline.outgoing(BIRTHS, before.now)
+    (at_birth,) = before.decoder.outgoing(BIRTHS, before.now, False)
     before.send(*node.data({"b": 4.0}))
-    assert before.pipeline.outgoing(BIRTHS, before.now) == []
-    (at_stop,) = before.pipeline.outgoing(BIRTHS, before.now, final=True)
+    assert before.decoder.outgoing(BIRTHS, before.now, False) == []
+    (at_stop,) = before.decoder.outgoing(BIRTHS, before.now, final=True)
 
     after = gateway()
-    after.pipeline.recall(at_stop)
-    after.pipeline.recall(at_birth)  # As after a reconnect: what is known already is newer.
+    after.recall(at_stop)
+    after.recall(at_birth)  # As after a reconnect: what is known already is newer.
     assert shown(after.send(*node.data({"a": -3}))) == [{"a": -3, "b": 4.0}]
     after.send(*node.death())
-    (cleared,) = after.pipeline.outgoing(BIRTHS, after.now)
+    (cleared,) = after.decoder.outgoing(BIRTHS, after.now, False)
     assert (cleared.topic, cleared.payload, cleared.retained) == (at_stop.topic, b"", True)
 
 
@@ -249,4 +249,4 @@ def test_a_flood_of_births_is_refused_and_costs_a_real_node_nothing(node):
         feeder.send(*EdgeNode({}, f"n{invented}").birth(), after=1)
         assert shown(feeder.send(*node.data({"a": invented})))[-1] == {"a": invented, "b": 2.5}
     assert any("input.limits.sources" in row for row in feeder.rows())
-    assert sum(bool(each.payload) for each in feeder.pipeline.outgoing(BIRTHS, feeder.now)) < 20
+    assert sum(bool(each.payload) for each in feeder.decoder.outgoing(BIRTHS, feeder.now, False)) < 20

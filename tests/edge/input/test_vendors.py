@@ -8,7 +8,7 @@ from msgspec import to_builtins
 
 from cps_edge.config import load_config
 from cps_edge.mqtt.topics import Inputs
-from tests.edge.input.feeding import START, Feeder
+from tests.edge.input.feeding import START, Feeder, Planned
 from tests.models import model_of
 
 EXAMPLES = Path(__file__).parents[3] / "examples" / "payloads"
@@ -190,7 +190,7 @@ def test_the_example_config_reads_its_vendors_messages(path):
     config = load_config(path)
     feeder = Feeder(model_of(fields), **to_builtins(config.input))
     for topic, payload in messages:
-        assert Inputs(config.filters).match(topic)
+        assert Inputs(config.filters_for(None)).match(topic)
         feeder.send(topic, payload)
     assert [
         (each.source, ARRIVAL if each.time >= START else each.time, *map(each.values.get, fields.split()))
@@ -199,7 +199,7 @@ def test_the_example_config_reads_its_vendors_messages(path):
 
 
 def test_a_name_value_list_with_a_failed_read_leaves_that_value_missing():
-    feeder = Feeder(mapping=[{"values": "tags", "name": "name", "value": "value"}])
+    feeder = Planned(mapping=[{"values": "tags", "name": "name", "value": "value"}])
     feeder.send("t", {"tags": [{"name": "pressure", "value": 3.5}, {"name": "flow", "error": 3002}]})
     assert feeder.rows() == [{"pressure": 3.5, "flow": None}]
 

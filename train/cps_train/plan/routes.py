@@ -34,13 +34,17 @@ def by_source(traffic: Mapping[tuple[str, str], Traffic], settings: InputSetting
 
 def routes_of(source: str, topics: Topics, settings: InputSettings) -> Iterator[Route]:
     senders = Counter(name for own in topics.values() for name in own.fields)
-    parts = {(topic, part): own.times(part) for topic, own in topics.items() for part in own.arrivals}
-    leader = max(parts.values(), key=len, default=np.empty(0))
+    modes = {topic: _mode(own, shared=len(topics) > 1) for topic, own in topics.items()}
+    parts = {
+        topic: {part: own.times(part) for part in (own.arrivals if modes[topic] == "tags" else (None,))}
+        for topic, own in topics.items()
+    }
+    leader = max((times for own in parts.values() for times in own.values()), key=len, default=np.empty(0))
     for topic, own in topics.items():
         fields = tuple(sorted(own.fields))
         route = Route(
             fields=fields,
-            mode=_mode(own, shared=len(topics) > 1),
+            mode=modes[topic],
             timed=own.has_clock,
             shared=len(topics) > 1,
             renamed=tuple(name for name in fields if senders[name] > 1),
@@ -50,9 +54,15 @@ def routes_of(source: str, topics: Topics, settings: InputSettings) -> Iterator[
             yield replace(route, awaited=fields if route.mode == "changes" else ())
             continue
         awaited, stale = list[str](), dict[str, float]()
-        for part in own.arrivals:
-            times, names = parts[topic, part], fields if part is None else (part,)
-            if _is_polled(leader) and _in_step(times, leader, PATIENCE * settings.join.wait):
+        # Tags that are sent only when they change may yet follow, so then a pause ends the round.
+        within = PATIENCE * settings.join.wait
+        follow = route.mode == "tags" and any(
+            _mostly_near(times, leader, within) and not _in_step(times, leader, within) and len(times) > 1
+            for times in parts[topic].values()
+        )
+        for part, times in parts[topic].items():
+            names = fields if part is None else (part,)
+            if _is_polled(leader) and _in_step(times, leader, within) and not follow:
                 awaited += names
             if _is_polled(times) and route.mode != "changes":
                 stale |= dict.fromkeys(names, _staleness(times))
@@ -69,6 +79,8 @@ def held_fields(route: Route, topic: str) -> Iterator[str]:
 def _mode(own: Traffic, *, shared: bool) -> JoinMode:
     if own.stated:
         return own.stated
+    if own.has_single_values and not shared:
+        return "tags"
     # A controller's commands set one thing at a time, and leave the others as they are.
     commands = shared and own.count > 0 and not _is_polled(own.times(None))
     incomplete = any(count < own.count for count in own.fields.values())
@@ -86,9 +98,12 @@ def _is_polled(times: Floats) -> bool:
 
 def _in_step(times: Floats, leader: Floats, within: float) -> bool:
     """Whether it comes in nearly every round of the source's most frequent topic."""
-    after = np.searchsorted(times, leader - within).clip(max=len(times) - 1)
-    near = np.mean(abs(times[after] - leader) <= within)
-    return bool(near >= NEARLY_ALL and len(times) >= NEARLY_ALL * len(leader))
+    return len(times) >= NEARLY_ALL * len(leader) and _mostly_near(leader, times, within)
+
+
+def _mostly_near(times: Floats, others: Floats, within: float) -> bool:
+    after = np.searchsorted(others, times - within).clip(max=len(others) - 1)
+    return bool(np.mean(abs(others[after] - times) <= within) >= NEARLY_ALL)
 
 
 def _staleness(times: Floats) -> float:

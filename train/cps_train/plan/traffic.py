@@ -16,6 +16,7 @@ MOST_FIELDS = 10_000
 """Of one topic."""
 NEARLY_ALL = 0.9
 _FEWEST_CHANGES, _CHANGED_SHARE = 3, 0.8
+_MOST_SHAPES = 16
 
 
 @dataclass(slots=True)
@@ -32,7 +33,9 @@ class Traffic:
     """Of those that are timed, how many have a date, and not a count since the device started."""
     fields: Counter[str] = field(default_factory=Counter)
     arrivals: dict[str | None, "array[float]"] = field(default_factory=dict)
-    """Of single tags by name, and of whole messages under None."""
+    """Of single values by name, and of other messages under None."""
+    shapes: set[frozenset[str]] = field(default_factory=set)
+    """The first few sets of fields that came together."""
     _last: dict[str, Any] = field(default_factory=dict)
     _partial: Counter[str] = field(default_factory=Counter)
     _changed: Counter[str] = field(default_factory=Counter)
@@ -48,8 +51,12 @@ class Traffic:
         self.count += 1
         if reading.time is not None:
             self.timed, self.dated = self.timed + 1, self.dated + (reading.time > CLOCK_IS_SET)
-        for part in values if self.stated == "tags" else (None,):
-            self.arrivals.setdefault(part, array("d")).append(reading.monotonic)
+        for part in values if self.stated == "tags" or len(values) == 1 else (None,):
+            if part not in self.arrivals:
+                self.arrivals[part] = array("d")
+            self.arrivals[part].append(reading.monotonic)
+        if len(self.shapes) < _MOST_SHAPES:
+            self.shapes.add(frozenset(values))
         if len(values) < len(self.fields) and not self.stated:
             self._partial.update(values.keys())
             self._changed.update(name for name, value in values.items() if self._last.get(name) != value)
@@ -61,12 +68,23 @@ class Traffic:
 
     @property
     def reports_changes(self) -> bool:
-        """Whether some field is often left out, and has a new value whenever only some fields come."""
+        """Whether some field is often left out, and has a new value whenever only some fields come.
+
+        A field that always comes with the same others belongs to a type of message, such as an alarm.
+        """
         return any(
             self.fields[name] < NEARLY_ALL * self.count
             and self._changed[name] >= max(_FEWEST_CHANGES, _CHANGED_SHARE * count)
+            and sum(name in shape for shape in self.shapes) > 1
             for name, count in self._partial.items()
         )
 
+    @property
+    def has_single_values(self) -> bool:
+        """Whether it sends several fields, and always one at a time."""
+        return len(self.arrivals) > 1 and None not in self.arrivals
+
     def times(self, part: str | None) -> Floats:
-        return np.array(self.arrivals[part])
+        """Of one field, or with None of all messages."""
+        parts = self.arrivals.values() if part is None else [self.arrivals[part]]
+        return np.sort(np.concatenate([np.empty(0), *parts]))
