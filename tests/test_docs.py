@@ -1,17 +1,13 @@
 """The manual's links lead somewhere, and its examples of messages give the rows that they show."""
 
 import json
-import math
 import re
 import tomllib
 from pathlib import Path
 
-import msgspec
 import pytest
 
-from cps_edge.input.record import Message
-from cps_edge.input.settings import InputSettings
-from cps_edge.pipeline import Pipeline
+from tests.edge.input.feeding import START, Planned
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -59,16 +55,11 @@ def test_the_messages_shown_give_the_rows_shown(name):
     examples = EXAMPLE.findall((ROOT / "docs" / name).read_text(encoding="utf-8"))
     assert examples
     for config, text in examples:
-        pipeline = Pipeline(msgspec.convert(tomllib.loads(config).get("input", {}), InputSettings))
-        rows, shown = [], []
+        site, shown = Planned(**tomllib.loads(config).get("input", {})), []
         for first, topic, payload in (line.split(maxsplit=2) for line in text.splitlines()):
             if first == "=>":
                 shown.append((topic, json.loads(payload)))
             else:
-                second = float(first)
-                rows += pipeline.assemble((), second)
-                rows += pipeline.assemble(
-                    [Message(topic, payload.encode(), second, monotonic=second)], second
-                )
-        rows += pipeline.assemble((), math.inf)
-        assert [(row.source, row.values) for row in rows] == shown, text
+                site.send(topic, payload, after=START + float(first) - site.now)
+        site.rows()
+        assert [(row.source, row.values) for row in site.out] == shown, text
