@@ -16,7 +16,7 @@ from cps_train.demo.scenario import Scenario
 from cps_train.demo.site import ATTACKS, BOILER, COLD_STORE, SKID, Event
 from tests.brokers import wait_for
 from tests.edge.input.feeding import Feeder
-from tests.edge.test_monitor import Rig, told
+from tests.edge.monitor.rig import Rig, told
 from tests.plant import START, tank
 from tests.site import DAY, LIVE, fit_and_export, site_after_history, write
 

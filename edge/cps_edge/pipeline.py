@@ -6,7 +6,7 @@ It does no I/O and reads no clock, and the way that a stream is cut into batches
 import logging
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -48,6 +48,8 @@ class Result(Struct, eq=False, gc=False):
     detector: Detector | None = None
     placed: bool = False
     """Whether that has a row in the table."""
+    established: bool = False
+    """Whether its source was no stray by then."""
     error: str | None = None
     judgement: Judgement | None = None
     clock: float = 0.0
@@ -95,23 +97,23 @@ class Pipeline:
         return self.judge(self.assembler.assemble(messages, until))
 
     def judge(self, records: Sequence[Record]) -> list[Result]:
-        results = self.score(records)
-        for result in results:
+        results = []
+        for result in self.score(records):
             self.observe(result)
+            results.append(result)
         return results
 
-    def score(self, records: Sequence[Record]) -> list[Result]:
-        """Give records their verdicts. Each result must then be observed, in turn."""
-        results: list[Result] = []
-        done = 0
+    def score(self, records: Sequence[Record]) -> Iterator[Result]:
+        """Give records their verdicts. Each result must be observed before the next is asked for."""
+        waiting: list[Result] = []
         for record in records:
-            if self.site.wants_sweep(record.monotonic):
-                self._judge_together(results[done:])  # A row that is freed must be in no batch.
-                done = len(results)
-                self.site.sweep(record.monotonic)
-            results.append(self._prepare(record))
-        self._judge_together(results[done:])
-        return results
+            gone = record.replaces or self._misplaced(record)
+            if gone or self.site.wants_sweep(record.monotonic):
+                yield from self._judge_together(waiting)  # A row that is freed must be in no batch.
+                waiting = []
+                self.site.sweep(record.monotonic, gone, spared=self.tracker.sources)
+            waiting.append(self._prepare(record))
+        yield from self._judge_together(waiting)
 
     def observe(self, result: Result) -> None:
         """Give a result the alerts of its source's incidents."""
@@ -142,7 +144,11 @@ class Pipeline:
         self.counts = earlier.counts
         self.assembler.counts.update(earlier.assembler.counts)
         alike: dict[tuple[Detector, Detector], bool] = {}
+        plans = earlier.model.manifest.plan, self.model.manifest.plan
+        same_topics = len({each and each.filters for each in plans}) == 1
         for old in earlier.site:
+            if old.name not in self.router.known and (old.name in earlier.router.known or not same_topics):
+                continue  # It may be gone, or another gateway's. If it speaks, it starts afresh.
             fields = [each.name for each in old.detector.kind.fields] if old.detector else ()
             source = self.start(old.name, self.router.kind_of(old.name, fields))
             source.seen, source.accepted, source.heard = old.seen, old.accepted, old.heard
@@ -175,13 +181,9 @@ class Pipeline:
 
     def _prepare(self, record: Record) -> Result:
         """All that has to be done record by record, in the order of their arrival."""
-        if record.replaces:
-            self.site.forget(record.replaces)
-        source = self.site.sources.get(record.source)
-        if source is None or not source.settled:
-            source = self._find_kind(source, record)
+        source = self.site.sources.get(record.source) or self._admit(record)
         source.seen = record.monotonic
-        result = Result(record, source, source)
+        result = Result(record, source, source, established=source.is_established)
         if record.error and not record.values:
             self.counts["input_rejected"] += 1
             result.error = record.error
@@ -196,6 +198,7 @@ class Pipeline:
             if not detector.kind.checks or all(map(math.isnan, values)):
                 return result
         source.accepted += result.error is None
+        result.established = source.is_established
         if self._one_stream and source.timeline:
             name = f"{ALL_SOURCES}, {detector.kind.name}"
             result.stream = self.site.sources.get(name) or self.start(name, detector.index)
@@ -206,19 +209,20 @@ class Pipeline:
             self._place_in_time(result, result.judgement)
         return result
 
-    def _find_kind(self, source: Source | None, record: Record) -> Source:
+    def _admit(self, record: Record) -> Source:
         if record.source in self.router.known:
             return self.expect(record.source)
-        fields = {*record.values, *record.others}
-        kind = self.router.kind_of(record.source, fields)
-        if source is None:
-            source = Source(record.source)
-            self._place(source, kind)
-        # Its rows may be in this batch, so one that has a kind keeps it until it has been silent for long.
-        elif kind is not None and source.detector is None:
-            self._place(source, kind)
-        source.settled = source.detector is not None
+        source = Source(record.source)
+        self._place(source, self.router.kind_of(record.source, {*record.values, *record.others}))
         return source
+
+    def _misplaced(self, record: Record) -> str | None:
+        """Its source's name, if that has never had a record accepted and this one fits another kind."""
+        source = self.site.sources.get(record.source)
+        if source is None or source.accepted or source.known:
+            return None
+        kind = self.router.kind_of(source.name, {*record.values, *record.others})
+        return None if kind is None or self.detectors[kind] is source.detector else source.name
 
     def _place_in_time(self, result: Result, judgement: Judgement) -> None:
         record, timeline = result.record, result.stream.timeline
@@ -232,13 +236,14 @@ class Pipeline:
                 judgement.elapsed = timeline.season(record.time, record.arrived)
         result.clock, result.placed = timeline.clock, True
 
-    def _judge_together(self, results: list[Result]) -> None:
+    def _judge_together(self, results: list[Result]) -> list[Result]:
         kinds: dict[Detector, list[Result]] = {}
         for result in results:
             if result.judgement and result.detector:
                 kinds.setdefault(result.detector, []).append(result)
         for detector, own in kinds.items():
             self._judge_kind(detector, own)
+        return results
 
     def _judge_kind(self, detector: Detector, results: list[Result]) -> None:
         """A bug must cost no more than the record that shows it, and the past of those that came with it."""

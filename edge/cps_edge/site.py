@@ -1,7 +1,7 @@
 """The site's table: every source that the gateway follows, and its row in its kind's arrays."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from cps_edge.detect.detector import Detector
 from cps_edge.detect.table import NOBODY
@@ -25,7 +25,7 @@ _NO_BASELINE = Baseline()
 class Source:
     __slots__ = (
         *("accepted", "alone", "baseline", "blamed", "detector", "heard", "inputs", "known"),
-        *("name", "pauses", "rejected", "row", "seen", "settled", "timeline", "timer"),
+        *("name", "pauses", "rejected", "row", "seen", "timeline", "timer"),
     )
 
     def __init__(self, name: str, *, known: bool = False) -> None:
@@ -34,8 +34,6 @@ class Source:
         self.baseline, self.row = DEFAULT, NOBODY
         self.timeline: Timeline | None = None
         """Only a source with a row has one."""
-        self.settled = known
-        """It has had all that its kind requires, so the kind is right."""
         self.seen, self.accepted = -math.inf, 0
         # The rest is what its health is judged by.
         self.heard: float | None = None
@@ -53,6 +51,10 @@ class Source:
     @property
     def is_established(self) -> bool:
         return self.known or self.accepted >= ESTABLISHED
+
+    def has_gone(self, now: float) -> bool:
+        patience = FORGOTTEN_SECONDS if self.is_established else _STRAY_SECONDS
+        return not self.known and now - self.seen > max(patience, 3 * (self.outline.interval or 0))
 
 
 class Site:
@@ -82,8 +84,8 @@ class Site:
 
     def place(self, source: Source, detector: Detector | None, baseline: int = DEFAULT) -> None:
         """Begin a source afresh as one of this kind, or of none. If there is no room, it gets no row."""
-        self.forget(source.name)
-        source.detector, source.baseline, source.blamed = detector, baseline, None
+        self._forget(source.name)
+        source.detector, source.baseline = detector, baseline
         if detector is None:
             if self._strangers < _MOST_STRANGERS:
                 self.sources[source.name], self._strangers = source, self._strangers + 1
@@ -105,7 +107,7 @@ class Site:
         source.timeline = Timeline(source.outline, detector.kind.context)
         self.sources[source.name] = source
 
-    def forget(self, name: str) -> None:
+    def _forget(self, name: str) -> None:
         if (source := self.sources.pop(name, None)) is None:
             return
         if (detector := source.detector) is None:
@@ -119,10 +121,12 @@ class Site:
     def wants_sweep(self, now: float) -> bool:
         return self._full and now - self._swept >= _SWEEP_SECONDS
 
-    def sweep(self, now: float) -> None:
+    def sweep(self, now: float, gone: str | None, spared: Container[str]) -> None:
         """Free the places of those that have gone. An invented source never evicts one that still speaks."""
-        self._full, self._swept = False, now
-        for source in list(self):
-            patience = FORGOTTEN_SECONDS if source.is_established else _STRAY_SECONDS
-            if not source.known and now - source.seen > max(patience, 3 * (source.outline.interval or 0)):
-                self.forget(source.name)
+        names = [gone] if gone else []
+        if self.wants_sweep(now):
+            self._full, self._swept = False, now
+            names += [each.name for each in self if each.has_gone(now)]
+        for name in names:
+            if name not in spared:
+                self._forget(name)

@@ -4,7 +4,7 @@ import json
 
 from cps_edge.alerts.evidence import MAX_PUBLISHED_RECORDS
 from cps_edge.mqtt.topics import Inputs
-from tests.edge.test_monitor import Rig
+from tests.edge.monitor.rig import Rig
 
 
 class Listening(Rig):

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cps_edge.detect.context import Context
 from cps_edge.detect.detector import Detector
 from cps_edge.detect.mutes import Mute
 from cps_edge.detect.verdict import Verdict
@@ -26,7 +25,8 @@ LATER = datetime(2100, 1, 1, tzinfo=UTC)
 
 def messages_of(rows, topic="tank"):
     return [
-        Message(topic, json.dumps(row | {"id": n}).encode(), n, monotonic=n) for n, row in enumerate(rows)
+        Message(topic, json.dumps(row | {"id": n}).encode(), START + n, monotonic=n)
+        for n, row in enumerate(rows)
     ]
 
 
@@ -146,10 +146,9 @@ def test_a_backlog_that_carries_no_times_is_no_flood(context_model, topics):
 @pytest.mark.parametrize("jump", [86_400, -86_400])
 def test_a_jump_of_the_wall_clock_neither_ages_held_values_nor_costs_context(jump):
     feeder = Feeder(model_of("a b", context=True), join={"stale": 60})
-    feeder.send("controllers/p", {"b": 5})
+    feeder.take([Message("controllers/p", b'{"b": 5}', START)])
     for n in range(10):
-        feeder.wall_offset = jump * (n >= 5)
-        feeder.send("sensors/p", {"a": n}, after=1)
+        feeder.take([Message("sensors/p", b'{"a": %d}' % n, START + n + jump * (n >= 5), monotonic=n + 0.1)])
     assert [type(each) for each in feeder.answers()] == [Verdict] * 10
     assert feeder.counters()["context_restarts"] == 0
 
@@ -188,7 +187,8 @@ def test_reloading_the_same_model_keeps_the_context_and_the_incidents(context_mo
     messages = messages_of(tank(400).to_dict("records"))
     undisturbed = pipeline_of(context_model).process(messages)[160:]
     assert opened(pipeline.process(messages[:160]))
-    assert pipeline.use(Model.load(context_model)) == []
+    earlier, pipeline = pipeline, pipeline_of(context_model)
+    assert pipeline.take_over(earlier) == []
     assert [(e.verdict, e.alerts) for e in pipeline.process(messages[160:])] == [
         (e.verdict, e.alerts) for e in undisturbed
     ]
@@ -203,23 +203,20 @@ def test_one_dead_field_hides_no_attack_on_another_and_is_never_called_normal(mo
     assert [each.fields for each in opened(results)] == [("setpoint",)]
 
 
-def test_a_bug_costs_one_record_and_advances_no_context_twice(context_model, monkeypatch, caplog):
+def test_a_bug_costs_one_record_and_only_its_own_batch_the_past(context_model, monkeypatch, caplog):
     messages = messages_of(tank(300, seed=7, attacks=()).to_dict("records"))
-    expected = answers(pipeline_of(context_model), messages)
-    run, level = Detector.run, json.loads(messages[100].payload)["level"]
-    extend, extended = Context.extend, []
-
-    def faulty(self, judgements):
-        if any(level in each.features[: len(self.kind.fields)] for each in judgements):
-            raise ZeroDivisionError
-        run(self, judgements)
-
-    monkeypatch.setattr(Detector, "run", faulty)
-    monkeypatch.setattr(Context, "extend", lambda *arguments: extended.append(extend(*arguments)))
-    found = answers(pipeline_of(context_model), messages)
-    assert [n for n in range(300) if found[n] != expected[n]] == [100]
+    expected, verdict = answers(pipeline_of(context_model), messages), Detector.verdict
+    monkeypatch.setattr(
+        Detector,
+        "verdict",
+        lambda self, record, found: 1 / (record.ref != 100) and verdict(self, record, found),
+    )
+    pipeline = pipeline_of(context_model)
+    found = [each for at in range(0, 300, 30) for each in answers(pipeline, messages[at : at + 30])]
+    assert found[:90] + found[120:] == expected[:90] + expected[120:]
+    assert [each.ref for each in found if isinstance(each, Rejection)] == [100]
     assert "ZeroDivisionError" in found[100].error
-    assert (len(extended), caplog.text.count("a bug in cps-edge")) == (300, 1)
+    assert caplog.text.count("a bug in cps-edge") == 1
 
 
 @pytest.mark.parametrize("missed", [1, 50])
@@ -258,7 +255,7 @@ def test_a_retained_value_with_a_later_time_of_its_own_is_taken():
 
 @pytest.mark.parametrize("attacked", ["sensors/boiler", "sensors/skid"])
 def test_where_unrelated_topics_make_one_row_neither_hides_the_others_value(attacked):
-    feeder = Feeder(model_of("level flow pressure temp gas"))
+    feeder = Feeder(model_of("level flow pressure temp gas"), mapping=[{"source": "plant"}])
     for n in range(10):
         for topic, values in (
             ("sensors/skid", {"level": n, "flow": 4, "pressure": 3.2}),

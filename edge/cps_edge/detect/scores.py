@@ -43,7 +43,8 @@ class Scored(NamedTuple):
 class Scores:
     def __init__(self, baselines: Baselines) -> None:
         self.baselines, self.table = baselines, Table()
-        self._shape = (len(SPANS), len(baselines.checks))
+        shape = len(SPANS), len(baselines.checks)
+        self._averages = self.table.column("averages", shape, dtype=np.float32)
         self.seasons = Seasons(baselines, self.table)
 
     def alone(self, baselines: Indices, errors: Floats) -> Scored:
@@ -57,7 +58,7 @@ class Scores:
 
         `elapsed` is from `Timeline.season`. A record that has a number there must be its source's first here.
         """
-        state = self.table.column("averages", self._shape, dtype=np.float32)
+        state = self._averages
         if len(due := np.flatnonzero(elapsed == elapsed)):
             self.seasons.advance(batch.rows[due], baselines[due], elapsed[due], state[batch.rows[due]])
         offsets, band = self._offsets(baselines, errors)[:, None], self.seasons.band[batch.rows]
@@ -92,8 +93,7 @@ class Scores:
 
     def restore(self, row: int, seasons: dict[str, bytes]) -> None:
         """Averages start where the source's errors have lately been."""
-        state = self.table.column("averages", self._shape, dtype=np.float32)
-        state[row] = self.seasons.restore(row, seasons)
+        self._averages[row] = self.seasons.restore(row, seasons)
 
     def _offsets(self, baselines: Indices, errors: Floats) -> Array:
         offsets = errors - self.baselines.centres[baselines]

@@ -66,8 +66,8 @@ class Timeline:
         self._records = self._slot = self._first_slot = 0
         self._lead: float | None = None
         """How far its clock is ahead of the gateway's, once they have kept step."""
-        self._hole = (0.0, 0.0, 0)
-        """The latest hole in its own times, and how many records may yet fill it."""
+        self._hole = (0.0, 0.0, 0, 0)
+        """The latest hole in its own times: from, to, the records that it lost and those that came late."""
         self.leap = 0.0
         """By how much the latest record's time leapt away from its arrival."""
         self.lost = 0
@@ -96,9 +96,10 @@ class Timeline:
         self.leap, self.lost, self.restarted = 0.0, 0, False
         gap, believed = now - self.heard, True
         if timed and self.time is not None:
-            start, end, room = self._hole
-            if room and start < time < end:
-                self._hole, self.lost = (start, end, room - 1), -1
+            start, end, lost, filled = self._hole
+            # Once nothing later has come for long, it was the record after the hole that was out of place.
+            if start < time < end and filled < 2 * lost and abs(gap) <= _GAPS_BRIDGED * self._longest:
+                self._hole, self.lost = (start, end, lost, filled + 1), -(filled < lost)
                 return None
             gap, believed = self._own_gap(time, self.time, now)
         elif timed:
@@ -152,12 +153,13 @@ class Timeline:
                 return -own, False
             self._lead = lead
             return max(own if usual else real, 0.0), True
+        if not usual:
+            self.lost = max(1, round(own / self.interval) - 1) if self.interval else 0
+            self._hole = earlier, time, self.lost, 0
         if self._learned >= 0 and own > 0:
             self._learn(own)
         if usual:
             return max(own, 0.0), True
-        self.lost = max(1, round(own / self.interval) - 1) if self.interval else 0
-        self._hole = earlier, time, 2 * self.lost
         # In a backlog or a fast replay the gap may well be true, but nothing shows it.
         return own, self._lead is not None or real > own / 2
 

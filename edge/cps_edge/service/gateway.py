@@ -15,7 +15,7 @@ from cps_edge.model.session import Model
 from cps_edge.mqtt.connection import SESSION_SECONDS, Login, Subscription
 from cps_edge.mqtt.failures import ConnectionFailed, Refused, Stalled, publish_refused
 from cps_edge.mqtt.outbox import Output
-from cps_edge.mqtt.session import Session
+from cps_edge.mqtt.session import Reader, Session
 from cps_edge.mqtt.topics import Inputs, Outputs, client_id, overlap
 from cps_edge.service.batcher import Batcher
 from cps_edge.service.monitor import Monitor
@@ -58,8 +58,10 @@ class Gateway:
         self._status = Status(config, filters, self._state)
         self._session = self._new_session(filters)
         self._monitor = Monitor(config, model, self._session.outbox.put)
-        if snapshot := self._state.load_snapshot():
+        if (snapshot := self._state.load_snapshot()) is not None:
             self._monitor.restore(snapshot)
+        if self._state.damage:
+            self._monitor.trouble("state-lost", self._state.damage)
         self._batcher = Batcher(self._session, self._monitor, self._state)
         self._losses_told: Counter[str] = Counter()
         self._heard_itself = self._futile = False
@@ -85,19 +87,16 @@ class Gateway:
 
     def _new_session(self, filters: tuple[str, ...]) -> Session:
         config, topics = self._config, self._topics
-        readers = {
+        readers: dict[Subscription, Reader] = {
             Subscription(topics.status, qos=0, echo=True, required=False): self._on_status,
             Subscription(topics.incidents, qos=0, required=False): self._on_incidents,
         }
-        if config.input.format == "sparkplug" or any(overlap(each, "spBv1.0/#") for each in filters):
-            for births in (f"{topics.births}/#", "$sparkplug/certificates/#"):
-                readers[Subscription(births, qos=0, required=False)] = self._on_birth
         session = Session(
             config,
             Login(client_id(config.id), config.input.limits.payload_bytes, True, self._status.will()),
             Inputs(filters, config.prefix, config.id),
             probe_topic=topics.probe,
-            readers=readers,
+            readers=readers | self._birth_readers(filters),
             on_refusal=self._on_refusal,
             on_deaf=self._on_deaf,
             on_new_session=lambda: self._monitor.session_lost(),
@@ -105,6 +104,12 @@ class Gateway:
         session.held_filters = self._state.last_run.filters
         session.fatal = () if self._supervisor.is_systemd else (Refused,)
         return session
+
+    def _birth_readers(self, filters: tuple[str, ...]) -> dict[Subscription, Reader]:
+        if self._config.input.format != "sparkplug" and not any(overlap(e, "spBv1.0/#") for e in filters):
+            return {}
+        births = f"{self._topics.births}/#", "$sparkplug/certificates/#"
+        return {Subscription(each, qos=0, required=False): self._on_birth for each in births}
 
     def _step(self) -> None:
         session = self._session
@@ -188,6 +193,7 @@ class Gateway:
         return status
 
     def _reload(self) -> None:
+        earlier = self._monitor.filters
         try:
             wanted = self._read_config()
             config = replace(self._config, **{key: getattr(wanted, key) for key in _RELOADABLE})
@@ -198,7 +204,10 @@ class Gateway:
             self._monitor.trouble("reload-failed", f"The gateway keeps its model and settings: {error}")
         else:
             self._monitor.counts["reloads"] += 1
-            self._session.listen_to(Inputs(self._monitor.filters, config.prefix, config.id))
+            if (filters := self._monitor.filters) != earlier:
+                self._session.listen_to(Inputs(filters, config.prefix, config.id))
+                self._session.subscribe(self._birth_readers(filters))
+                self._save_run(running=bool(self._greeted))
             log.info("Reloaded: model %s, %d mutes.", self._monitor.model_id, len(config.mute))
             if wanted != config:
                 log.warning("Changes to keys other than %s wait for a restart.", ", ".join(_RELOADABLE))

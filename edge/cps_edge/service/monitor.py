@@ -236,13 +236,7 @@ class Monitor:
 
         def due() -> float:
             incidents = self.pipeline.tracker.sources.get(name)
-            if not incidents:
-                return -math.inf
-            # While the broker is away, it is asked again as often.
-            return min(
-                self._watch.waited_until(incidents.heard, incidents.patience),
-                self._timers.now + incidents.patience,
-            )
+            return self._watch.waited_until(incidents.heard, incidents.patience) if incidents else -math.inf
 
         def close() -> None:
             self._timed.remove(name)

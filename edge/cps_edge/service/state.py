@@ -49,6 +49,8 @@ class StateFolder:
         # Windows refuses the colons of an IPv6 address.
         self._folder = Path(root) / (name.replace(":", "-") if sys.platform == "win32" else name)
         self.problem: str | None = None
+        self.damage: str | None = None
+        """Why a file that is there cannot be read."""
         self.last_run = self._decode("run.json", LastRun)
         self._suspect = self._decode("suspect.json", _Suspect)
         self._saved, self._saved_at = 0, time.monotonic()
@@ -58,10 +60,7 @@ class StateFolder:
         self._save("run.json", msgspec.json.encode(run))
 
     def load_snapshot(self) -> bytes | None:
-        try:
-            return (self._folder / "snapshot.json").read_bytes()
-        except OSError:
-            return None
+        return self._read("snapshot.json")
 
     def wants_snapshot(self, changed: bool) -> bool:
         """A site that is being discovered is saved promptly. One that keeps changing spares the SD card."""
@@ -110,15 +109,20 @@ class StateFolder:
         self.problem = None
         return True
 
+    def _read(self, name: str) -> bytes | None:
+        try:
+            return (self._folder / name).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except OSError as error:
+            self.damage = f"{self._folder / name} cannot be read: {error.strerror}."
+        return None
+
     def _decode(self, name: str, kind: type[T]) -> T:
         try:
-            return msgspec.json.decode((self._folder / name).read_bytes(), type=kind)
-        except OSError:
-            pass
-        except msgspec.DecodeError as error:
-            log.warning(
-                "Ignoring %s, which is damaged or from a newer release: %s", self._folder / name, error
-            )
+            return msgspec.json.decode(self._read(name) or b"{}", type=kind)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            self.damage = f"{self._folder / name} cannot be read, and is ignored: {error}."
         return kind()
 
     def _complain(self, error: OSError) -> None:

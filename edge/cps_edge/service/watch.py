@@ -38,7 +38,7 @@ class Watch:
         self._pipeline, self._config, self._health, self._timers = pipeline, config, health, timers
         self._listening_since = math.inf
         self._deaf = (math.inf, -math.inf)
-        self._latest_record, self._hearing = -math.inf, False
+        self._latest_record, self._hearing, self._awaiting_input = -math.inf, False, False
         self._streams: dict[int, Source] = {}
         self.established = 0
         """How often a source has begun to be watched."""
@@ -47,7 +47,8 @@ class Watch:
         self._pipeline, self._config = pipeline, config
         self._streams.clear()
         for source, label in list(self._health.conditions):
-            if label in ("new-source", "new-field", "drift") or self._is_muted(source):
+            dropped = label == "source-silent" and source not in pipeline.site.sources
+            if dropped or label in (*_NEWCOMERS, "drift") or self._is_muted(source):
                 self._health.clear(source, label, "The gateway was reloaded.")
         if self._listening_since < math.inf:
             self._expect()
@@ -59,7 +60,7 @@ class Watch:
         elif self._listening_since == math.inf:
             self._listening_since = self._timers.now
             self._expect()
-            self._timers.keep_until(self._no_input_due, self._no_input)
+            self._await_input()
 
     def was_deaf(self, start: float, end: float) -> None:
         if start <= self._deaf[1] + _BACKLOG_SECONDS:
@@ -94,7 +95,7 @@ class Watch:
         if before is not None and now - before > _SHORTEST_PAUSE:
             source.pauses = (now - before, *source.pauses[: _REMEMBERED_PAUSES - 1])
         if not (source.timer and self._hearing):
-            self._is_there(source)
+            self._is_there(source, result.established)
         if judgement is None:
             return
         if judgement.label:
@@ -184,26 +185,32 @@ class Watch:
                 rationed=not source.known,
             )
 
-    def _is_there(self, source: Source) -> None:
+    def _is_there(self, source: Source, established: bool) -> None:
         health = self._health
         self._latest_record = self._timers.now
         health.clear(health.gateway, "no-input")
         health.clear(source.name, "source-silent")
-        if source.is_established and source.timeline:
+        if established and source.timeline:
             self._hearing, self.established = True, self.established + 1
             self._await(source)
             self._check_streams(source)
-        elif not self._hearing:
+        else:
+            self._await_input()
+
+    def _await_input(self) -> None:
+        """Once a source is watched, no input is that one's silence."""
+        if not (self._hearing or self._awaiting_input):
+            self._awaiting_input = True
             self._timers.keep_until(self._no_input_due, self._no_input)
 
     def _no_input_due(self) -> float:
-        """Once a source is watched, it is that one's silence."""
         slowest = max(kind.default.interval or 0 for kind in self._pipeline.router.kinds)
         patience = self._config.alerts.silent_after or max(SHORTEST_SILENCE, 2 * slowest)
-        return math.inf if self._hearing else max(self._listening_since, self._latest_record) + patience
+        return self.waited_until(self._latest_record, patience)
 
     def _no_input(self) -> None:
-        if not any(label == "input-rejected" for _, label in self._health.conditions):
+        self._awaiting_input = False
+        if not (self._hearing or any(label == "input-rejected" for _, label in self._health.conditions)):
             filters = ", ".join(self._config.filters_for(self._pipeline.model.manifest.plan))
             advice = "Check the topics, and that the broker's ACL lets the gateway read them."
             self._health.set(

@@ -29,8 +29,8 @@ def scale_leaves(graph):
     [
         (lambda graph: graph.ClearField("metadata_props"), "no cps-detect manifest"),
         (
-            lambda graph: edit_manifest(graph, format=3, fields=7),
-            "format 3, and this release reads up to 2",
+            lambda graph: edit_manifest(graph, format=FORMAT + 1, fields=7),
+            f"format {FORMAT + 1}, and this release reads up to {FORMAT}",
         ),
         (lambda graph: edit_manifest(graph, classes=[]), "manifest is damaged"),
         (lambda graph: edit_manifest(graph, selftest={}), "does not match its manifest"),

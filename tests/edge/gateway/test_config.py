@@ -23,7 +23,7 @@ def load(tmp_path):
 def test_flags_override_the_file_and_leave_the_rest(load):
     text = 'id = "a"\ntopics = ["x"]\nallow_clear_password = true\n[input]\nformat = "tags"\nstreams = "one"'
     config = load(text, "--topic", "y", "--format", "influx")
-    assert (config.id, config.filters, config.allow_clear_password) == ("a", ("y",), True)
+    assert (config.id, config.topics, config.allow_clear_password) == ("a", ("y",), True)
     assert (config.input.format, config.input.streams) == ("influx", "one")
 
 

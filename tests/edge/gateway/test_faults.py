@@ -30,8 +30,8 @@ ROOMY = "max_queued_messages 100000"
 SLOW = """
 import time
 from cps_edge.detect.detector import Detector
-run = Detector.run
-Detector.run = lambda self, rows: time.sleep(len(rows) / 2000) or run(self, rows)
+judge = Detector.judge
+Detector.judge = lambda self, rows: time.sleep(len(rows) / 2000) or judge(self, rows)
 """
 
 

@@ -94,11 +94,14 @@ def test_a_hole_in_a_sources_times_is_loss_only_if_the_gateway_was_not_listening
         assert "records of sensors/tank were lost" in alerted(peer, "messages-dropped")["detail"]
 
 
-def test_a_damaged_snapshot_is_named_and_passed_over(broker, gateway, tmp_path):
+@pytest.mark.parametrize("name", ["snapshot.json", "run.json"])
+def test_damaged_state_raises_an_alert_and_is_passed_over(broker, gateway, tmp_path, name):
     gateway(broker).online().stop()
-    (path,) = tmp_path.glob("state/*/*/snapshot.json")
+    (path,) = tmp_path.glob(f"state/*/*/{name}")
     path.write_bytes(path.read_bytes()[:30])
-    assert "damaged" in gateway(broker).online().stderr
+    peer = broker.collect(ALERTS)
+    gateway(broker).online()
+    assert "cannot be read" in alerted(peer, "state-lost")["detail"]
 
 
 @pytest.mark.parametrize(("changed", "saves"), [(False, range(140, 145)), (True, range(720, 731))])

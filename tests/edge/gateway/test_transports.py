@@ -41,7 +41,7 @@ def test_run_record_and_replay_work_over_a_websocket(over_websocket, gateway, st
     )
     assert main(["replay", str(tmp_path / "in.jsonl"), "--rate", "5000", *flags]) == 0
     assert [each["ref"] for each in peer.wait(100, VERDICTS)] == [each["id"] for each in records]
-    assert (recorder.wait(), len(recorder.stdout.splitlines())) == (0, 100)
+    assert (recorder.wait(), recorder.stdout.count("setpoint")) == (0, 100)
     assert edge.stop() == 0
     # A last will would have no counters.
     assert broker.collect(STATUS).wait()[0]["counters"]["connections"] == 1

@@ -15,7 +15,7 @@ from cps_edge.input.record import Message
 from cps_edge.model.session import Model
 from cps_edge.service.monitor import Monitor
 from cps_train.cli.main import main
-from tests.plant import ATTACK_RECORD, NORMAL_RECORD
+from tests.plant import ATTACK_RECORD, NORMAL_RECORD, START
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_a_recalibrated_sensor_is_named_and_muting_it_leaves_the_attacks(real_da
 
     def watch_over(factor, mutes=()):
         rows = table.assign(P_J300=table.P_J300 * factor, DATETIME=times.map(pd.Timestamp.timestamp))
-        messages = [Message("net", json.dumps(row).encode(), 0) for row in rows.to_dict("records")]
+        messages = [Message("net", json.dumps(row).encode(), START) for row in rows.to_dict("records")]
         published = []
         monitor = Monitor(Config(id="gw", mute=mutes), model, published.append)
         for start in range(0, len(messages), 50):

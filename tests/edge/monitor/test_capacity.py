@@ -5,11 +5,9 @@ import tracemalloc
 
 import pytest
 
-from cps_edge import footprint
-from cps_edge.alerts import drift
 from cps_edge.model.session import Model
 from cps_edge.service.memory_limit import allowed_mb
-from tests.edge.test_monitor import Rig, told
+from tests.edge.monitor.rig import Rig, told
 from tests.plant import ATTACK_RECORD, tank
 
 UNLIMITED = str(2**63 - 4096)
@@ -18,8 +16,7 @@ UNLIMITED = str(2**63 - 4096)
 def run_all(rig, devices, records):
     alerts = []
     for record in records:
-        for device in range(devices):
-            alerts += rig.publish(f"sensors/tank{device}", record)
+        rig.monitor.handle([rig.message(f"sensors/tank{n}", record) for n in range(devices)])
         alerts += rig.wait()
     return alerts
 
@@ -29,37 +26,35 @@ def history(rows):
 
 
 @pytest.mark.parametrize("which", ["model", "context_model"])
-def test_a_source_that_has_run_for_long_takes_what_was_set_aside_or_a_little_less(
-    which, request, monkeypatch
-):
-    monkeypatch.setattr(drift, "RECENT_VALUES", 1)  # They have a room of their own, however many share it.
-    model, records = Model.load(request.getfixturevalue(which)), history(300)
-    records += [ATTACK_RECORD | {"timestamp": records[-1]["timestamp"] + 1 + n} for n in range(5)]
+def test_a_source_takes_about_what_is_set_aside_for_it(which, request):
+    model, records = Model.load(request.getfixturevalue(which)), history(2)
 
     def taken(devices):
-        rig = Rig(model, {"memory_mb": 400, "input": {"streams": "per-topic"}})
+        rig = Rig(model, {"verdicts": "attacks", "input": {"streams": "per-topic"}})
         tracemalloc.start()
-        assert len(run_all(rig, devices, records)) >= devices
+        for record in records:
+            rig.monitor.handle([rig.message(f"sensors/tank{n}", record) for n in range(devices)])
+            rig.wait()
         gc.collect()
         size = tracemalloc.get_traced_memory()[0]
         tracemalloc.stop()
-        return size, rig.monitor._pipeline.sources.share_used * footprint.room_for_sources(400, model)
+        return size, rig.monitor.pipeline.site._bytes
 
-    run_all(Rig(model), 1, records[-20:])  # It fills the caches.
-    (few, few_reserved), (more, more_reserved) = taken(1), taken(3)
-    assert 0.3 < (more - few) / (more_reserved - few_reserved) < 0.9
+    # At these counts the table has just been filled, and holds no rows in reserve.
+    (few, few_reserved), (more, more_reserved) = taken(62), taken(254)
+    assert 0.6 < (more - few) / (more_reserved - few_reserved) < 1.1
 
 
 def test_devices_beyond_the_memory_are_told_of_and_still_judged(context_model):
     rig = Rig(Model.load(context_model), {"memory_mb": 100, "input": {"streams": "per-topic"}})
-    alerts = run_all(rig, 200, history(12))
+    alerts = run_all(rig, 1000, history(4))
     (full,) = alerts
     assert (full.label, "memory_mb" in full.detail) == ("many-sources", True)
     counters = rig.monitor.counters()
-    assert 30 < counters["streams"] < 150
-    assert 0.95 < rig.status()["room_used"] <= 0.98
-    assert (counters["verdicts"], counters["rejected"]) == (2400, 0)
-    left_out = next(n for n in range(200) if f"sensors/tank{n}" not in rig.status()["sources"])
+    assert 30 < counters["streams"] < 1000
+    assert 0.99 < rig.status()["room_used"] <= 1
+    assert (counters["verdicts"], counters["rejected"]) == (4000, 0)
+    left_out = 999
     attack = rig.publish(f"sensors/tank{left_out}", *[ATTACK_RECORD] * 3)
     assert ("open", f"sensors/tank{left_out}", "tamper") in told(attack)
 
@@ -116,6 +111,6 @@ def test_devices_without_a_place_have_incidents_of_their_own_however_many_others
 def test_a_flood_of_flagged_sources_without_a_place_takes_bounded_room():
     rig = Rig(config={"input": {"limits": {"sources": 3}}})
     rig.wait(5, sending="abc")
-    for number in range(400):
-        rig.send(f"invented/{number}", records=3, label="MPCI")
-    assert len(list(rig.monitor._pipeline.sources)) < 110
+    alerts = [each for n in range(400) for each in rig.send(f"invented/{n}", records=3, label="MPCI")]
+    assert 100 <= len(alerts) < 110
+    assert len(rig.verdicts) == 15 + 1200
