@@ -63,6 +63,13 @@ class Findings(Struct):
     latest: Finding
 
 
+class Numbering(Struct):
+    """A gateway's latest alert. A reader who has not had every number up to it has missed some."""
+
+    sequence: str | None = None
+    number: int = 0
+
+
 class Alert(Struct, omit_defaults=True, kw_only=True):
     state: State
     incident: str
@@ -75,6 +82,8 @@ class Alert(Struct, omit_defaults=True, kw_only=True):
     started: str | None = None
     recovered: str | None = None
     """When the readings came back, if they have. The close comes a while later."""
+    last_heard: str | None = None
+    """Of a silent source, if the gateway has heard it since it started."""
     attack: bool
     severity: Severity | None = None
     """An incident's highest so far. It is always sent: if it is not given, the label decides."""
@@ -99,6 +108,9 @@ class Alert(Struct, omit_defaults=True, kw_only=True):
     health: bool = False
     """It is about the detector's view of the plant, such as a silent source, and comes from no verdict."""
     trial: bool = False
+    sequence: str | None = None
+    number: int = 0
+    """A gateway numbers its alerts from 1. After a crash it starts again, in a new `sequence`."""
 
     def __post_init__(self) -> None:
         self.severity = self.severity or _HEALTH.get(self.label if self.health else "", "medium")

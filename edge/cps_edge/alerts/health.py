@@ -53,6 +53,7 @@ class Health:
         *,
         lasts: float = math.inf,
         rationed: bool = False,
+        last_heard: float | None = None,
     ) -> None:
         """Open a condition, or keep it open. It is heard from again only when it spreads to another field."""
         until = self._timers.now + lasts
@@ -77,6 +78,7 @@ class Health:
                 label=label,
                 time=now,
                 started=now,
+                last_heard=None if last_heard is None else format_time(last_heard),
                 attack=False,
                 health=True,
             )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from cps_edge.alerts.alert import Numbering
 from cps_edge.config import Config
 from cps_edge.errors import UserError
 from cps_edge.input.record import Message
@@ -58,6 +59,7 @@ class Gateway:
         self._status = Status(config, filters, self._state)
         self._session = self._new_session(filters)
         self._monitor = Monitor(config, model, self._session.outbox.put)
+        self._monitor.numbering = self._state.last_run.latest_alert or Numbering(self._status.instance)
         if (snapshot := self._state.load_snapshot()) is not None:
             self._monitor.restore(snapshot)
         if self._state.damage:
@@ -235,7 +237,10 @@ class Gateway:
 
     def _save_run(self, running: bool) -> None:
         if self._greeted or running:
-            self._state.save_run(LastRun(running=running, filters=list(self._session.held_filters or ())))
+            filters, latest = list(self._session.held_filters or ()), self._monitor.numbering
+            self._state.save_run(
+                LastRun(running=running, filters=filters, latest_alert=None if running else latest)
+            )
 
     def _on_deaf(self, start: float, end: float, failure: ConnectionFailed | None) -> None:
         """A connection that merely broke is no news, if the broker has kept what came meanwhile."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from cps_edge.alerts.alert import Alert
+from cps_edge.alerts.alert import Alert, Numbering
 from cps_edge.alerts.health import Health
 from cps_edge.alerts.manager import AlertManager
 from cps_edge.alerts.timers import Timers
@@ -37,6 +37,7 @@ class Monitor:
     def __init__(self, config: Config, model: Model, publish: Callable[[Output], None]) -> None:
         self.config, self._publish = config, publish
         self.counts = Counter(dict.fromkeys(_COUNTS, 0))
+        self.numbering = Numbering()
         self.snapshot_due = False
         """Something has changed that the next run should know of."""
         self.pipeline = _pipeline(config, model)
@@ -258,8 +259,12 @@ class Monitor:
         self._list_due = self._list_due or any(alert.state != "update" for alert in alerts)
         self._alerts.issue(alerts, record)
 
+    def _numbered(self, alert: Alert) -> Alert:
+        self.numbering.number += 1
+        return msgspec.structs.replace(alert, sequence=self.numbering.sequence, number=self.numbering.number)
+
     def _send_alerts(self) -> None:
-        alerts, self._unsent = self._unsent, []
+        alerts, self._unsent = list(map(self._numbered, self._unsent)), []
         self.counts["alerts"] += len(alerts)
         # An incident is on the retained list from before it opens until after it closes, whenever we die.
         first_open = next((at for at, each in enumerate(alerts) if each.state == "open"), len(alerts))

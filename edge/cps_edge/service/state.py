@@ -13,6 +13,7 @@ from zlib import crc32
 import msgspec
 from msgspec import Meta, Struct
 
+from cps_edge.alerts.alert import Numbering
 from cps_edge.config import Config
 from cps_edge.files import replacing
 from cps_edge.service.rate_limit import TokenBucket
@@ -31,6 +32,8 @@ class LastRun(Struct):
     """Still true at the next start if the run did not stop cleanly."""
     filters: list[str] | None = None
     """What the broker's session is subscribed to."""
+    latest_alert: Numbering | None = None
+    """Known only after a clean stop."""
 
 
 class _Suspect(Struct):

@@ -87,6 +87,7 @@ class Status:
             "counters": {**monitor.counters(), **session.counters},
             "waiting": {"inbox": len(session.inbox), "outbox": len(session.outbox)},
             "mutes": monitor.mutes,
+            "latest_alert": monitor.numbering,
         }
         whole = self._output(summary | monitor.status())
         return self._output(summary) if session.outbox.refusal(whole) else whole

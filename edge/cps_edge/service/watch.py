@@ -183,6 +183,7 @@ class Watch:
                 f"Nothing has arrived {since}.",
                 lasts=lasts,
                 rationed=not source.known,
+                last_heard=None if source.heard is None else source.heard + self._timers.offset,
             )
 
     def _is_there(self, source: Source, established: bool) -> None:
