@@ -7,8 +7,7 @@ from cps_train.data.config import parse_config
 from cps_train.data.load import load_dataset
 
 
-@pytest.fixture
-def table():
+def tank():
     """Two weeks of a simulated tank, by the hour, with some attacks that no single column shows."""
     random = np.random.default_rng(0)
     rows = 336
@@ -22,6 +21,19 @@ def table():
             "state": np.where(np.arange(rows) % 24 < 4, "replay", "normal"),
         }
     )
+
+
+@pytest.fixture
+def table():
+    return tank()
+
+
+@pytest.fixture(scope="session")
+def clean(tmp_path_factory):
+    """What `load(table)` gives."""
+    path = tmp_path_factory.mktemp("clean") / "history.csv"
+    tank().to_csv(path, index=False)
+    return load_dataset([path], parse_config({"label": "state"}), holdout=0)
 
 
 @pytest.fixture
@@ -50,6 +62,12 @@ def load(save):
         return load_dataset(paths, parse_config({"label": "state"} | settings), test=test, holdout=holdout)
 
     return load
+
+
+@pytest.fixture
+def read(load):
+    """Load with no label."""
+    return lambda content, **settings: load(content, label=None, **settings)
 
 
 @pytest.fixture

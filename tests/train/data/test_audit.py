@@ -38,15 +38,15 @@ def names(dataset):
     return {each.name for each in dataset.fields}
 
 
-def test_identifiers_and_row_counters_are_left_out_but_physical_counters_stay(table, load):
+def test_identifiers_and_row_counters_are_left_out_but_physical_counters_stay(table, load, clean):
     dataset = load(table.assign(**NO_FIELDS, **FIELDS))
-    assert names(dataset) == names(load(table)) | set(FIELDS)
+    assert names(dataset) == names(clean) | set(FIELDS)
     assert all(any(repr(name) in finding for finding in dataset.findings) for name in NO_FIELDS)
 
 
-def test_a_counter_for_each_source_is_left_out(table, load):
+def test_a_counter_for_each_source_is_left_out(table, load, clean):
     dataset = load(table.assign(rtu=ROWS % 3, count=ROWS // 3 + 500 * (ROWS % 3)), source="rtu")
-    assert names(dataset) == names(load(table))
+    assert names(dataset) == names(clean)
     assert dataset.train.source_names == ("0", "1", "2")
 
 

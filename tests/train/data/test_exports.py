@@ -36,11 +36,6 @@ def csv(columns, **options):
     return pd.DataFrame(columns).to_csv(index=False, **options)
 
 
-@pytest.fixture
-def read(load):
-    return lambda content, **settings: load(content, label=None, **settings)
-
-
 def values_of(dataset):
     return pd.DataFrame(dataset.train.values, columns=[each.name for each in dataset.fields])
 

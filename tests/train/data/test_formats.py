@@ -73,26 +73,28 @@ SAME = {
 
 
 @pytest.mark.parametrize("variant", SAME)
-def test_a_file_saved_another_way_gives_the_same_rows(variant, table, load, assert_same):
-    assert_same(load(SAME[variant](table)), load(table))
+def test_a_file_saved_another_way_gives_the_same_rows(variant, table, load, assert_same, clean):
+    assert_same(load(SAME[variant](table)), clean)
 
 
 @pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("XZ", lzma)])
-def test_compressed_files_are_read_and_truncated_ones_refused(suffix, module, table, load, save, assert_same):
+def test_compressed_files_are_read_and_truncated_ones_refused(
+    suffix, module, table, load, save, assert_same, clean
+):
     packed = module.compress(as_csv(table).encode())
-    assert_same(load(save(packed, f"a.csv.{suffix}")), load(table))
+    assert_same(load(save(packed, f"a.csv.{suffix}")), clean)
     with pytest.raises(UserError, match="damaged"):
         load(save(packed[:-20], f"a.csv.{suffix}"))
 
 
-def test_zip_parquet_and_workbooks_give_the_same_rows(table, load, tmp_path, assert_same):
+def test_zip_parquet_and_workbooks_give_the_same_rows(table, load, tmp_path, assert_same, clean):
     table.to_csv(tmp_path / "a.csv.zip", index=False)
     table.astype({"pump": bool, "mode": "category"}).to_parquet(tmp_path / "a.parquet")
     with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
         pd.DataFrame({"About": ["Tank 4"]}).to_excel(book, sheet_name="Cover")
         table.to_excel(book, sheet_name="March", index=False, startrow=2, startcol=1)
     for name in ("a.csv.zip", "a.parquet", "a.xlsx"):
-        assert_same(load(tmp_path / name), load(table))
+        assert_same(load(tmp_path / name), clean)
 
 
 def test_a_workbook_with_two_tables_asks_which(table, load, tmp_path):
@@ -104,9 +106,9 @@ def test_a_workbook_with_two_tables_asks_which(table, load, tmp_path):
     assert len(load(tmp_path / "a.xlsx", sheet="April").train) == 136
 
 
-def test_several_files_are_matched_by_column_name(table, load, save, assert_same):
+def test_several_files_are_matched_by_column_name(table, load, save, assert_same, clean):
     later = save(table[200:].iloc[:, ::-1].rename(columns=str.upper), "b.csv", sep=";", decimal=",")
-    assert_same(load([save(table[:200], "a.csv"), later]), load(table))
+    assert_same(load([save(table[:200], "a.csv"), later]), clean)
     with pytest.raises(UserError, match=r"c\.csv lacks 'level'"):
         load([save(table[:200], "a.csv"), save(table[200:].drop(columns="level"), "c.csv")])
 
@@ -213,12 +215,12 @@ def test_a_recording_needs_no_options(load, save):
     assert dataset.train.times[0] == 1000.5
 
 
-def test_a_line_for_each_value_gives_the_wide_table(table, load, assert_same):
+def test_a_line_for_each_value_gives_the_wide_table(table, load, assert_same, clean):
     lines = table.melt(["time", "state"], var_name="TagName", value_name="Value").assign(Quality="Good")
-    assert_same(load(lines), load(table))
+    assert_same(load(lines), clean)
     renamed = lines.rename(columns={"TagName": "what", "Value": "is"})
     named = load(renamed, long={"tag": "what", "value": "is"})
-    np.testing.assert_array_equal(named.train.values, load(table).train.values)
+    np.testing.assert_array_equal(named.train.values, clean.train.values)
 
     lines.loc[5, "Quality"] = "Bad_CommFailure"
     assert np.isnan(load(lines).train.values[5, 1])

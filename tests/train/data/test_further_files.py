@@ -16,15 +16,15 @@ def load_more(paths, kind, config):
 
 
 @pytest.fixture
-def manifest(table, load, manifest_of):
-    return manifest_of(load(table))
+def manifest(manifest_of, clean):
+    return manifest_of(clean)
 
 
-def test_names_match_whatever_their_case_or_spacing(table, load, save, manifest):
+def test_names_match_whatever_their_case_or_spacing(table, save, manifest, clean):
     shouted = table.assign(state=table.state.str.upper(), extra=1).rename(
         columns=lambda name: name.upper() + "_"
     )
-    rows, trained = load_rows([save(shouted, "b.csv")], manifest, Config()), load(table).train
+    rows, trained = load_rows([save(shouted, "b.csv")], manifest, Config()), clean.train
     assert rows.classes == trained.classes
     for part in ("values", "labels", "times"):
         np.testing.assert_array_equal(getattr(rows, part), getattr(trained, part))
@@ -68,8 +68,8 @@ def test_learning_appends_words_and_takes_classes_from_intervals(table, save, ma
     assert [rows.classes[label].name for label in rows.labels] == ["spoof"] * 24 + ["normal"] * 24
 
 
-def test_a_model_of_one_stream_asks_how_to_group_a_recording_of_two(table, load, save, manifest_of):
-    manifest = manifest_of(load(table), context=ContextPlan(Field("gap"), (), 10, 1))
+def test_a_model_of_one_stream_asks_how_to_group_a_recording_of_two(table, save, manifest_of, clean):
+    manifest = manifest_of(clean, context=ContextPlan(Field("gap"), (), 10, 1))
     values = table.drop(columns="time").to_dict("records")
     path = save(
         b"".join(recording_line(row, 1e9 + n, f"rtu{n % 2}") for n, row in enumerate(values)), "a.jsonl"

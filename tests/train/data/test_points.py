@@ -24,11 +24,6 @@ WIDE = POINTS["LT101"].rename(columns={"value": "level"}).assign(flow=point(1, 2
 BAD = WIDE.index.isin([7, 8])
 
 
-@pytest.fixture
-def read(load):
-    return lambda content, **settings: load(content, label=None, **settings)
-
-
 def frame(dataset):
     times = pd.to_datetime(dataset.train.times, unit="s")
     return pd.DataFrame(dataset.train.values, times, [each.name for each in dataset.fields])

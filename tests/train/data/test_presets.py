@@ -61,11 +61,14 @@ def test_gas_2014_keeps_its_time_as_a_field(real_data):
 
 
 def test_gas_2015_has_a_clock_and_three_labels_that_give_each_other_away(real_data, save):
-    path = save(lzma.decompress((real_data / "gas-2015/IanArffDataset.csv.xz").read_bytes()))
+    whole = real_data / "gas-2015/IanArffDataset.csv.xz"
+    head, *lines = lzma.decompress(whole.read_bytes()).splitlines(keepends=True)
+    part = save(b"".join([head, *lines[::11]]))
     with pytest.raises(UserError, match="given away by 'binary result', 'specific result':"):
-        load_dataset([path], Config(label="categorized result"))
-    for label, classes in (("categorized result", 8), ("binary result", 2), ("specific result", 36)):
-        dataset = load_dataset([path], read_preset("gas-2015").overlaid(Config(label=label)), holdout=0)
+        load_dataset([part], Config(label="categorized result"))
+    for path, label, classes in ((whole, "categorized", 8), (part, "binary", 2), (part, "specific", 36)):
+        config = read_preset("gas-2015").overlaid(Config(label=f"{label} result"))
+        dataset = load_dataset([path], config, holdout=0)
         assert (len(dataset.fields), len(dataset.train.classes), dataset.time_field) == (16, classes, "time")
 
 

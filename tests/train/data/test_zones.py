@@ -29,11 +29,6 @@ def desktop(monkeypatch):
     getattr(time, "tzset", int)()
 
 
-@pytest.fixture
-def read(load):
-    return lambda content, **settings: load(content, label=None, **settings)
-
-
 def plant(start, zone="Europe/Berlin", spelling=WALL, step="10min"):
     """Three days in which `epoch`, less a constant, holds each row's true time."""
     times = pd.date_range(start, pd.Timestamp(start) + pd.Timedelta(days=3), freq=step, tz="UTC")

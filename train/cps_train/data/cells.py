@@ -35,6 +35,13 @@ def matches(cells: Cells, pattern: str) -> Mask:
     return np.array(compute.match_substring_regex(pa.array(cells), f"(?i)^(?:{pattern})$"), dtype=bool)
 
 
+def has_any(cells: Cells, characters: str) -> bool:
+    """One search of the whole column is several times faster than a search of each cell."""
+    text = pa.LargeListArray.from_arrays([0, len(cells)], pa.chunked_array(cells).combine_chunks())
+    joined = compute.binary_join(text, pa.scalar("", pa.large_string()))
+    return bool(compute.match_substring_regex(joined, f"[{characters}]")[0].as_py())
+
+
 def gaps(cells: Cells) -> Mask:
     return np.array(compute.is_in(compute.ascii_lower(pa.array(cells)), GAPS), dtype=bool)
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cps_edge.errors import UserError, excerpt
 from cps_edge.input.values import GAP_WORDS, SWITCH_WORDS, fold
-from cps_train.data.cells import gaps, matches
+from cps_train.data.cells import gaps, has_any, matches
 from cps_train.data.names import UNNAMED, VALUE, is_named, unique_name
 from cps_train.data.numbers import ANY_NUMBER
 from cps_train.data.times import MOMENT
@@ -19,7 +19,7 @@ MOST_COLUMNS = 2000
 MOST_BYTES = 2 * 10**9
 MARKER = r"#(?:group|datatype|default)|\$\w+\$"
 """InfluxDB's annotations, and what WinCC logs about itself, such as $RT_OFF$."""
-_FIXED_SPACES = "[\u00a0\u202f]"
+_FIXED_SPACES = "\u00a0\u202f"
 _MOST_UNIT_ROWS, _MOST_CLOSING_ROWS = 3, 8
 _SUMMARY = r"((grand )?totals?|sum|average|count):?|.*\b(rows|records)\b.*"
 _VALUE = re.compile(f"{ANY_NUMBER}|{MOMENT}|{MEASURE}|true|false", re.IGNORECASE)
@@ -94,12 +94,9 @@ def find_header(top: Sequence[Row], columns: Sequence[str]) -> tuple[list[str], 
             break
         last = at
     # Under `LT101,,FT102,` the row `Time,Value,Time,Value` has the names.
-    if (
-        last > start
-        and not all(rows[start][at] for at in used if at)
-        and all(rows[below[0]][at] for at in used)
-    ):
-        start = below[0] if any(is_named(cell, VALUE) for cell in rows[below[0]]) else start
+    gapped = last > start and not all(rows[start][at] for at in used if at)
+    if gapped and all(rows[below[0]][at] for at in used) and any(is_named(c, VALUE) for c in rows[below[0]]):
+        start = below[0]
     names = [name or f"{UNNAMED}{at}" for at, name in enumerate(rows[start], 1)]
     return distinct_names(names, [row for at, row in rows.items() if at <= last]), range(start, last + 1)
 
@@ -144,6 +141,6 @@ def without_framing(raw: pd.DataFrame, findings: list[str]) -> pd.DataFrame:
 def _trimmed(column: "pd.Series[str]") -> "pd.Series[str]":
     """Spreadsheets and browsers put spaces that do not break into numbers and times."""
     cells = column.astype("str").fillna("")
-    return (
-        cells if cells.str.isascii().all() else cells.str.replace(_FIXED_SPACES, " ", regex=True)
-    ).str.strip()
+    if has_any(cells, _FIXED_SPACES):
+        cells = cells.str.replace(f"[{_FIXED_SPACES}]", " ", regex=True)
+    return cells.str.strip()

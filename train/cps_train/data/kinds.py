@@ -27,17 +27,14 @@ Files = dict[Path, pd.DataFrame]
 def read_kinds(paths: Paths, config: Config) -> list[History]:
     """A history for each kind."""
     groups = group_files(paths, config)
-    everywhere = [name for files in groups for table in files.values() for name in table.columns]
-
+    everywhere = columns_of(*groups)
     while True:
         tables = (join_tables(files, config) for files in groups)
         histories = arrange_all((table, narrowed(config, table.columns, everywhere)) for table in tables)
-        pairs = [
-            (i, j) for i, j in combinations(range(len(groups)), 2) if _continue(histories[i], histories[j])
-        ]
-        if not pairs:
+        pairs = combinations(range(len(groups)), 2)
+        if not (pair := next(((i, j) for i, j in pairs if _continue(histories[i], histories[j])), None)):
             break
-        groups[pairs[0][0]] |= groups.pop(pairs[0][1])
+        groups[pair[0]] |= groups.pop(pair[1])
     groups.clear()
     return [kind for history in histories for kind in by_fields(history)]
 
@@ -53,13 +50,15 @@ def group_files(paths: Paths, config: Config) -> list[Files]:
     return list(groups.values())
 
 
+def columns_of(*groups: Files) -> set[str]:
+    return {name for files in groups for table in files.values() for name in table.columns}
+
+
 def narrowed(config: Config, columns: Collection[str], everywhere: Collection[str]) -> Config:
     """The settings, less those that name only another kind's columns."""
 
     def own(*names: str) -> tuple[str, ...]:
-        return tuple(
-            name for name in names if find_column(name, columns) or not find_column(name, set(everywhere))
-        )
+        return tuple(n for n in names if find_column(n, columns) or not find_column(n, set(everywhere)))
 
     return structs.replace(
         config,

@@ -1,7 +1,8 @@
 """From files to the rows that a recipe trains on, or that a model is scored on or taught."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from cps_edge.errors import UserError
@@ -9,13 +10,14 @@ from cps_edge.input.recording import SOURCE_KEY
 from cps_edge.model.manifest import Field, Kind, Manifest
 from cps_edge.routing import Router
 from cps_train.data.config import Config, parse_config
-from cps_train.data.encoding import with_new_words
+from cps_train.data.encoding import columns_for, encode_rows, with_new_words
 from cps_train.data.formats import read_table
 from cps_train.data.history import History, Paths, arrange, join_tables
 from cps_train.data.intervals import check_intervals
 from cps_train.data.kinds import (
     Files,
     by_fields,
+    columns_of,
     fields_by_source,
     group_files,
     kind_name,
@@ -27,7 +29,7 @@ from cps_train.data.knowledge import informed, require_all_used
 from cps_train.data.labels import read_labels
 from cps_train.data.leaks import label_objection
 from cps_train.data.logs import as_planned, with_plan
-from cps_train.data.matching import arrange_matching, columns_for, encode_rows
+from cps_train.data.matching import arrange_matching
 from cps_train.data.names import find_column, listing
 from cps_train.data.rows import UNLABELLED, Dataset, Rows
 from cps_train.data.survey import Survey, survey
@@ -115,27 +117,21 @@ def sort_by_kind(
 ) -> Iterator[tuple[int | None, History]]:
     """Further files' rows by the kind that the gateway would judge them as; None for those of no kind."""
     router, kinds = Router(manifest), manifest.kinds
-    groups = (
-        group_files(paths, config)
-        if len(kinds) > 1
-        else [read_files(paths, stored_config(kinds[0]).overlaid(config))]
-    )
-    everywhere = [name for files in groups for table in files.values() for name in table.columns]
+    alone = len(kinds) == 1
+    reading = stored_config(kinds[0]).overlaid(config) if alone else config
+    groups = [read_files(paths, reading)] if alone else group_files(paths, reading)
     for files in groups:
         likeliest = max(kinds, key=lambda kind: _fit(files, [field.name for field in kind.fields]))
-        given = narrowed(config, [name for table in files.values() for name in table.columns], everywhere)
+        given = narrowed(config, columns_of(files), columns_of(*groups))
         history = arrange_matching(files, likeliest.fields, stored_config(likeliest), given, absent_label)
         check_intervals(history.config, history.times)
         members: dict[int | None, list[str]] = {}
-        spelling = {
-            find_column(name, history.table.columns): name for fields in router.fields for name in fields
-        }
+        spelling = {find_column(name, history.table.columns): name for name in chain(*router.fields)}
         for source, columns in fields_by_source(history).items():
             kind = router.kind_of(source, [spelling.get(name, name) for name in columns])
             # With one kind and no names to go by, what a file lacks is a mistake, and is named later.
-            members.setdefault(0 if len(kinds) == 1 and not (router.known and source) else kind, []).append(
-                source
-            )
+            kind = 0 if alone and not (router.known and source) else kind
+            members.setdefault(kind, []).append(source)
         for kind, sources in members.items():
             own = of_sources(history, sources)
             yield from ((kind, each) for each in (by_fields(own) if kind is None else [own]))
@@ -168,9 +164,9 @@ def read_files(paths: Paths, config: Config) -> Files:
     return {path: read_table(path, config) for path in map(Path, paths)}
 
 
-def _fit(files: Files, names: Sequence[str] | Collection[str]) -> float:
+def _fit(files: Files, names: Collection[str]) -> float:
     """The share of these names that are the files' columns."""
-    columns = {name for table in files.values() for name in table.columns}
+    columns = columns_of(files)
     return sum(find_column(name, columns) is not None for name in names) / len(names)
 
 

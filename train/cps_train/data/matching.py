@@ -2,20 +2,14 @@
 
 from collections.abc import Sequence
 
-import pandas as pd
 from msgspec.structs import replace
 
-from cps_edge.arrays import Indices
-from cps_edge.errors import UserError
 from cps_edge.input.recording import SOURCE_KEY
-from cps_edge.model.manifest import Class, Field
-from cps_train.data.cells import Cells
+from cps_edge.model.manifest import Field
 from cps_train.data.config import Config
-from cps_train.data.encoding import encode_columns
 from cps_train.data.history import History, arrange, join_tables
 from cps_train.data.kinds import Files
-from cps_train.data.names import find_column, listing
-from cps_train.data.rows import Rows
+from cps_train.data.names import find_column
 
 
 def arrange_matching(
@@ -42,21 +36,3 @@ def arrange_matching(
         config = replace(config, source=None if recorded else config.source)
     words = [each.name for each in fields if each.vocabulary is not None]
     return arrange(table, replace(config, keep=(*config.keep, *names), text=(*config.text, *words)))
-
-
-def columns_for(fields: Sequence[Field], history: History) -> list[Cells]:
-    table = history.table
-    names = [find_column(each.name, table.columns) for each in fields]
-    # JSON leaves out what it has no value for; a table that lacks a column is a mistake.
-    lenient = table.attrs.get("sparse") and any(names)
-    found = zip(fields, names, strict=True)
-    if missing := [each.name for each, name in found if not name and (each.required or not lenient)]:
-        raise UserError(f"{table.index[0][0]} lacks columns that the model needs: {listing(missing)}")
-    return [table[name] if name else pd.Series("", table.index, dtype="str") for name in names]
-
-
-def encode_rows(
-    history: History, fields: Sequence[Field], labels: Indices, classes: tuple[Class, ...]
-) -> Rows:
-    values = encode_columns(fields, columns_for(fields, history))
-    return Rows(values, labels, classes, history.times, *history.sources())

@@ -10,7 +10,7 @@ from pyarrow import compute
 from cps_edge.arrays import Floats
 from cps_edge.errors import BadInput, UserError
 from cps_edge.input.values import LARGEST, read_number
-from cps_train.data.cells import GAPS, Cells, by_distinct, locate, matches, unique
+from cps_train.data.cells import GAPS, Cells, by_distinct, has_any, locate, matches, unique
 
 PLAIN = r"-?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?"
 _SPACERS = " '\u2019"
@@ -56,14 +56,14 @@ def _read_one(cell: str) -> float:
 
 def respell_numbers(table: pd.DataFrame, decimal: str | None) -> pd.DataFrame:
     """Rewrite decimal commas, thousands marks and typographic minus signs as plain numbers."""
-    marks = f"[,{_SPACERS}{_MINUS}{'.' if decimal == ',' else ''}]"
-    if not any(matches(table[n], f".*{marks}.*").any() and len(_numbers_in(table[n])) for n in table.columns):
+    marks = f",{_SPACERS}{_MINUS}{'.' if decimal == ',' else ''}"
+    if not any(has_any(table[name], marks) and len(_numbers_in(table[name])) for name in table.columns):
         return table
     numbers = {name: _numbers_in(table[name]) for name in table.columns}
     shown = {name: _marks_shown(cells) for name, cells in numbers.items()}
     in_file = {decimal} if decimal else set().union(*shown.values())
     for name, cells in numbers.items():
-        if not cells.str.contains(f"[.,{_SPACERS}{_MINUS}]").any():
+        if not has_any(cells, f".,{_SPACERS}{_MINUS}"):
             continue
         possible = shown[name] or _marks_possible(cells, in_file, given=bool(decimal))
         if len(possible) > 1:

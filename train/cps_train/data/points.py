@@ -77,12 +77,8 @@ def points_of_files(table: pd.DataFrame, times: Floats, tag: str, labelled: bool
             return None
         # A point may have a file for each month, so the shortest names that leave no overlap are taken.
         namings = [re.sub(_DATE, "", stem) for stem in stems], [path.parent.name for path in paths], stems
-        clear = (
-            n
-            for n in namings
-            if all(n) and not _overlap(rows.assign(name=np.array(n)[rows["file"]]), ["tag", "name"])
-        )
-        names = next(clear, list(files))
+        named = ((names, rows.assign(name=np.array(names)[rows["file"]])) for names in namings if all(names))
+        names = next((names for names, own in named if not _overlap(own, ["tag", "name"])), list(files))
     return pd.Series(pd.array(names, dtype="str").take(codes), table.index)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from cps_edge.arrays import Mask
 from cps_edge.errors import excerpt
-from cps_train.data.cells import Cells, commonest, matches, unique
+from cps_train.data.cells import Cells, commonest, has_any, matches, unique
 from cps_train.data.names import VALUE, column_key, has_word, is_named, listing
 
 _STATUS = "quality|opcquality|qual|q|status|sts|valid(ity)?|good|(data)?integrity|questionable"
@@ -39,7 +39,7 @@ def bad_rows(status: Cells, findings: list[str]) -> Mask:
 
 def without_marks(cells: Cells, findings: list[str]) -> Cells:
     """The values of a column whose cells may carry their own status."""
-    if not matches(unique(cells), _MARKED).any():
+    if not (has_any(cells, r"{(\[ ") and matches(cells, _MARKED).any()):
         return cells
     status = cells.str.replace(f"(?i)^{_MARKED}$", r"\2\3", regex=True).where(matches(cells, _MARKED), "")
     return cells.str.replace(f"(?i)^{_MARKED}$", r"\1", regex=True).mask(bad_rows(status, findings), "")

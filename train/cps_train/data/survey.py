@@ -13,13 +13,13 @@ from cps_train.data.audit import audit
 from cps_train.data.classes import cost_matrix
 from cps_train.data.columns import Column, plan_columns
 from cps_train.data.config import Config
-from cps_train.data.encoding import words_of
+from cps_train.data.encoding import encode_rows, words_of
 from cps_train.data.history import History
 from cps_train.data.intervals import check_intervals
 from cps_train.data.kinds import Files, of_sources
 from cps_train.data.labels import read_labels
 from cps_train.data.leaks import label_objection, leak_objection
-from cps_train.data.matching import arrange_matching, encode_rows
+from cps_train.data.matching import arrange_matching
 from cps_train.data.rows import NORMAL, UNLABELLED, Dataset, Rows
 from cps_train.data.split import split_rows
 
