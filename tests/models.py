@@ -3,10 +3,11 @@
 import json
 from functools import cache
 
+import msgspec
 import numpy as np
 import onnx
 
-from cps_edge.model.manifest import METADATA_KEY
+from cps_edge.model.manifest import FORMAT, METADATA_KEY
 from cps_edge.model.session import Model
 from cps_export.graph import Graph
 
@@ -61,5 +62,13 @@ def content_of(required, optional="", parts="{}"):
         },
     }
     model = onnx.load_from_string(graph.finish(outputs))
+    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(manifest)})
+    return model.SerializeToString()
+
+
+def planned(content, plan):
+    """The same model file in the current format, with a plan."""
+    model = onnx.load_from_string(content)
+    manifest = msgspec.to_builtins(Model(content).manifest) | {"format": FORMAT, "plan": plan}
     onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(manifest)})
     return model.SerializeToString()

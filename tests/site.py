@@ -1,5 +1,8 @@
 """The demo's simulated site, and a model of it."""
 
+from copy import deepcopy
+from functools import cache
+
 import pytest
 
 from cps_train.cli.main import main
@@ -7,14 +10,24 @@ from cps_train.demo.files import lines
 from cps_train.demo.site import Site
 from tests.plant import START
 
-DAY = 86_400
+HOUR, DAY = 3_600, 86_400
 LIVE = START + 4 * DAY
 
 
-def site_after_history(seed=0):
+def site_after_history():
     """The site at the moment when its recording ended, and that recording."""
-    site = Site(START, seed)
-    return site, list(site.run(LIVE))
+    site, history = _site_and_history()
+    return deepcopy(site), history
+
+
+@cache
+def _site_and_history():
+    site = Site(START, 0)
+    return site, tuple(site.run(LIVE))
+
+
+def later(hours, *events):
+    return list(site_after_history()[0].run(LIVE + hours * HOUR, events))
 
 
 def write(path, samples):

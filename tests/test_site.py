@@ -18,18 +18,13 @@ from tests.brokers import wait_for
 from tests.edge.input.feeding import Feeder
 from tests.edge.monitor.rig import Rig, told
 from tests.plant import START, tank
-from tests.site import DAY, LIVE, fit_and_export, site_after_history, write
+from tests.site import DAY, HOUR, LIVE, fit_and_export, later, site_after_history, write
 
 pytestmark = pytest.mark.xdist_group("site")
-HOUR = 3600
 
 
 def payload(sample):
     return {"timestamp": sample.time, **sample.readings}
-
-
-def later(hours, *events):
-    return list(site_after_history()[0].run(LIVE + hours * HOUR, events))
 
 
 def fed(model, samples):
@@ -238,3 +233,42 @@ def test_a_second_model_is_an_error(command, capsys):
     with pytest.raises(SystemExit):
         edge([command, "--model", "a.onnx", "--model", "b.onnx"])
     assert "one model" in capsys.readouterr().err
+
+
+def test_slow_change_raises_drift_for_its_device_among_hundreds(site_model):
+    rig, samples = Rig(Model.load(site_model), {"topics": [COLD_STORE]}, wall=LIVE), later(24 * 10)
+    office = [payload(each) for each in samples[:200] if each.source == "sensors/room4"]
+    rig.play((0, f"sensors/office{n}", each) for each in office[:3] for n in range(400))
+    alerts = rig.play(
+        (at, COLD_STORE, payload(each) | {"temp": round(each.readings["temp"] + at / DAY / 8, 2)})
+        for each in samples
+        if each.source == COLD_STORE and (at := each.time - LIVE)
+    )
+    assert [(each.label, each.fields) for each in alerts if each.source == COLD_STORE] == [
+        ("drift", ("temp",))
+    ]
+
+
+def test_a_device_whose_first_message_fits_another_kind_is_not_kept_in_that(site_model):
+    rig = Rig(Model.load(site_model))
+    rig.publish("sensors/annexe", {"temp": "Bad", "humidity": "Bad"})
+    rig.publish("sensors/annexe", next(each.readings for each in later(1) if each.source == BOILER))
+    assert [each["source"] for each in rig.verdicts] == ["sensors/annexe"]
+    assert rig.status()["sources"]["sensors/annexe"]["kind"] == "boiler"
+
+
+def test_a_device_past_the_tables_capacity_is_judged_without_its_past_under_one_alert(site_model):
+    rig = Rig(
+        Model.load(site_model), {"topics": ["sensors/x"], "input": {"limits": {"sources": 1}}}, wall=LIVE
+    )
+    samples = [each for each in later(1) if each.source == SKID]
+    frozen = [
+        (e.time - LIVE, f"sensors/{name}", payload(e) | samples[0].readings)
+        for e in samples
+        for name in "abc"
+    ]
+    opened = [(source, label) for state, source, label in told(rig.play(frozen)) if state == "open"]
+    assert opened == [("gw", "many-sources"), ("sensors/a", "unknown")]
+    assert len(rig.verdicts) == len(frozen)
+    alerts = rig.publish("sensors/c", *[samples[0].readings | {"pressure": 9.5}] * 3)
+    assert ("open", "sensors/c", "unknown") in told(alerts)

@@ -35,6 +35,18 @@ def patched(code):
     return [sys.executable, "-c", f"{code}\nfrom cps_edge.cli.main import main\nraise SystemExit(main())"]
 
 
+def hastened(times, code=""):
+    """A launcher under which time passes so many times faster: for the monotonic clock, and for each wait."""
+    return patched(f"""
+import select, time
+clock, sleep, wait = time.monotonic, time.sleep, select.select
+time.monotonic = lambda: {times} * clock()
+time.sleep = lambda seconds: sleep(seconds / {times})
+select.select = lambda read, write, error, seconds=None: wait(read, write, error, seconds and seconds / {times})
+{code}
+""")
+
+
 def labels(peer):
     """Of the health alerts that have opened."""
     return {each["label"] for each in peer.json(ALERTS) if each.get("health")}

@@ -220,3 +220,15 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
     counted(peer, verdicts=20)
     peer.wait_until(lambda each: each["attack"], ALERTS)
     assert edge.stop() == 0
+
+
+def test_a_megabyte_of_long_names_fits_the_services_memory_and_hides_no_attack(broker, gateway):
+    gateway(broker).online().stop()
+    peer = broker.collect(ALERTS, STATUS)
+    for number in range(100):
+        peer.publish(f"sensors/new{number}", [b'{"%s":[%s0]}' % (b"%491d" % number, b"0," * 5999)])
+    peer.publish("sensors/tank", attacks(5))
+    limit = f"import resource; resource.setrlimit(resource.RLIMIT_DATA, ({600 * 2**20},) * 2)"
+    edge = gateway(broker, launcher=patched(limit)).wait_log("tamper at sensors/tank")
+    assert alerted(peer, "tamper")["source"] == "sensors/tank"
+    assert memory_mb(edge.process.pid) < 150

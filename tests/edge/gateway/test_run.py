@@ -11,8 +11,20 @@ from contextlib import closing
 import pytest
 
 from tests.brokers import Peer, free_port, wait_for
-from tests.edge.gateway.rig import ALERTS, ERRORS, STATUS, VERDICTS, attacks, counted, normal, patched, refs
+from tests.edge.gateway.rig import (
+    ALERTS,
+    ERRORS,
+    STATUS,
+    VERDICTS,
+    alerted,
+    attacks,
+    counted,
+    normal,
+    patched,
+    refs,
+)
 from tests.edge.input.sparkplug_node import EdgeNode
+from tests.models import content_of, planned
 from tests.plant import NORMAL_RECORD
 
 
@@ -217,3 +229,26 @@ asyncio.run(serve())
         peer.wait(50, VERDICTS)
     assert edge.stderr.count("Trying MQTT 3.1.1") == edge.stderr.count("(MQTT 3.1.1)") == 1
     assert refs(peer) == list(range(50))
+
+
+def test_a_reload_follows_the_new_plans_filters_and_waits_for_no_source_of_the_old(broker, gateway, tmp_path):
+    def install(source):
+        route = {"fields": ["level"], "topics": [[source, source]]}
+        plan = {"input": {}, "filters": [source.replace("tank", "#")], "routes": [route]}
+        (tmp_path / "model.onnx").write_bytes(planned(content_of("level"), plan))
+
+    install("east/tank")
+    peer = broker.collect(VERDICTS, ALERTS, STATUS)
+    edge = gateway(broker, "--model", tmp_path / "model.onnx", config="[alerts]\nsilent_after = 0.5").online()
+    peer.publish("east/tank", [{"level": 5, "id": 0}] * 3)
+    silent = alerted(peer, "source-silent")
+    install("west/tank")
+    edge.process.send_signal(signal.SIGHUP)
+    peer.wait_until(lambda each: (each["state"], each["incident"]) == ("close", silent["incident"]), ALERTS)
+    peer.wait_until(lambda each: each["topics"] == ["west/#"], STATUS)
+    peer.publish("east/tank", [{"level": 5, "id": 1}])
+    peer.publish("west/tank", [{"level": 5, "id": 2}] * 3)
+    peer.wait_until(lambda each: (each["source"], each["label"]) == ("west/tank", "source-silent"), ALERTS)
+    assert refs(peer) == [0, 0, 0, 2, 2, 2]
+    assert [each["state"] for each in peer.json(ALERTS) if each["source"] == "east/tank"] == ["open", "close"]
+    assert (counted(peer, verdicts=6)["ignored"], counted(peer, verdicts=6)["connections"]) == (0, 1)

@@ -57,6 +57,14 @@ class Rig:
     def publish(self, topic, *payloads, retained=False):
         return self.alerts(self.monitor.handle([self.message(topic, each, retained) for each in payloads]))
 
+    def play(self, stream):
+        """One batch of messages, each given as its time of arrival, its topic and its payload."""
+        messages = []
+        for arrival, topic, payload in stream:
+            self.now = arrival
+            messages.append(self.message(topic, payload))
+        return self.alerts(self.monitor.handle(messages))
+
     def send(self, source="tank", records=1, label="normal", levels=None):
         if levels is None:
             levels = [LEVELS.get(label) or self._random.gauss(5, 1) for _ in range(records)]

@@ -169,3 +169,25 @@ def test_when_the_table_is_full_of_real_sources_another_is_still_judged_and_that
     alerts = rig.send("d", records=3, label="MPCI") + rig.wait()
     assert ("open", "d", "MPCI") in told(alerts)
     assert ("open", "gw", "many-sources") in told(alerts)
+
+
+def test_one_sources_lack_of_context_does_not_hide_anothers():
+    rig, alerts = Rig(model_of("level flow", context=True), {"input": {"streams": "per-topic"}}), []
+    for name in ("tank", "pump"):
+        alerts += rig.publish(name, *({"timestamp": 64 * n, "level": 5, "flow": 5} for n in range(300)))
+    assert told(alerts) == [("open", "tank", "no-context"), ("open", "pump", "no-context")]
+
+
+def test_junk_topics_do_not_use_up_the_place_of_a_dead_devices_alert():
+    rig = Rig()
+    rig.wait(10, sending=["boiler", "pump"])
+    for number in range(2 * MOST_OF_A_LABEL):
+        rig.publish(f"junk/{number}", *[b"{"] * 6)
+    assert ("open", "boiler", "source-silent") in told(rig.wait(100, sending=["pump"]))
+
+
+def test_strays_that_keep_coming_leave_no_timers_behind():
+    rig = Rig()
+    for second in range(300):
+        rig.wait(sending=[f"stray/{second}"])
+    assert len(rig.monitor._timers._queue) < 5

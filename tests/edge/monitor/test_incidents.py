@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.edge.monitor.rig import Rig, told
-from tests.models import LIMIT
+from tests.models import LIMIT, model_of
 
 
 def test_an_attack_alert_carries_its_technique():
@@ -51,3 +51,13 @@ def test_drift_does_not_depend_on_batches():
     for _ in range(700):
         single.send()
     assert whole.status() == single.status()
+
+
+@pytest.mark.parametrize("devices", [100, 400])
+def test_a_shift_is_told_on_a_large_site_as_on_a_small_one(devices):
+    names = [f"f{n}" for n in range(9)]
+    rig, usual = Rig(model_of(" ".join(names), interval=1.0)), dict.fromkeys(names, 5)
+    rig.play((n, f"meter/{device}", usual) for n in range(5) for device in range(devices))
+    alerts = rig.play((5 + n / 10, "meter/7", usual | {"f3": LIMIT}) for n in range(450)) + rig.wait(3)
+    assert any("A lasting steady shift in f3." in (each.detail or "") for each in alerts)
+    assert rig.status()["sources"]["meter/7"]["drifting"] == ["f3"]
