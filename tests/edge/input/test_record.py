@@ -3,6 +3,7 @@
 import json
 import signal
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -78,3 +79,32 @@ def test_it_asks_for_a_rebirth_when_the_config_allows_it(broker, start_edge, tmp
     topic, payload = node.data({"a": 1})
     peer.publish(topic, [payload])
     assert wait_for(lambda: peer.messages)[0].topic == "spBv1.0/plant/NCMD/gw1"
+
+
+@pytest.fixture
+def strict_broker(start_broker, tmp_path):
+    """It refuses a subscription outside sensors/ and controllers/, as EMQX refuses `#`."""
+    rules = [
+        {"acltype": "subscribePattern", "topic": f"{e}/#", "allow": True} for e in ("sensors", "controllers")
+    ]
+    security = {
+        "defaultACLAccess": {"publishClientSend": True, "publishClientReceive": True, "subscribe": False},
+        "roles": [{"rolename": "plant", "acls": rules}],
+        "groups": [{"groupname": "all", "roles": [{"rolename": "plant"}]}],
+        "anonymousGroup": "all",
+    }
+    (tmp_path / "security.json").write_text(json.dumps(security))
+    plugin = next(Path("/usr/lib").glob("*/mosquitto_dynamic_security.so"))
+    return start_broker(f"plugin {plugin}\nplugin_opt_config_file {tmp_path}/security.json")
+
+
+def test_where_every_topic_is_denied_it_falls_back_and_check_names_the_option(
+    strict_broker, log, capsys, monkeypatch, tmp_path
+):
+    monkeypatch.chdir(tmp_path)
+    strict_broker.publish("sensors/x", [{"a": 1}], retain=True)
+    assert edge(["record", "--broker", strict_broker.url, "--rows", "1", "-o", str(log)]) == 0
+    assert [each.topic for each in logged(log)] == ["sensors/x"]
+    assert "Trying sensors/# and controllers/#" in capsys.readouterr().err
+    assert edge(["check", "--broker", strict_broker.url]) == 1
+    assert "name the plant's topics with --topic" in capsys.readouterr().err

@@ -10,7 +10,7 @@ from cps_edge.errors import printable
 from cps_edge.input.assembler import Assembler, Wanted
 from cps_edge.input.log import LogReader
 from cps_edge.input.plan import Plan
-from cps_edge.input.record import Record
+from cps_edge.input.record import Notice, Record
 from cps_edge.input.settings import InputSettings
 from cps_train.plan.draw import heard
 
@@ -22,6 +22,7 @@ def log_records(path: Path, plan: Plan, findings: list[str]) -> Iterator[list[Re
     fields = frozenset(name for route in plan.routes for name in route.fields)
     assembler, errors = Assembler(InputSettings(), plan, Wanted([fields])), Counter[str]()
     messages, example = heard(LogReader().messages(path), plan.filters), ""
+    noticed: dict[str, Notice] = {}
     while True:
         batch = list(islice(messages, _BATCH))
         records = assembler.assemble(batch, -math.inf if batch else math.inf)
@@ -29,8 +30,14 @@ def log_records(path: Path, plan: Plan, findings: list[str]) -> Iterator[list[Re
             if each.error and not each.values:
                 errors[each.source] += 1
                 example = example or f"{each.source}: {each.error}"
+        while assembler.notices:
+            notice = assembler.notices.popleft()
+            noticed.setdefault(notice.label, notice)
         yield [each for each in records if each.values and not each.partial]
         if not batch:
             break
+    for label, notice in noticed.items():
+        remedy = " To have it judged, fit again on this log." * label.startswith("new-")
+        findings.append(printable(f"{notice.source}: {notice.detail}{remedy}"))
     if errors:
         findings.append(printable(f"{errors.total():,} messages cannot be read, such as from {example}"))
