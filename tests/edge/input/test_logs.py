@@ -3,11 +3,13 @@
 import gzip
 import json
 import lzma
+import re
 import subprocess
 
 import pytest
 
 from cps_edge.cli.main import main as edge
+from cps_edge.input.clock import format_time
 from cps_edge.input.log import LogReader, header_line
 from cps_edge.input.settings import InputSettings, Mapping
 from cps_edge.model.session import Model
@@ -57,7 +59,7 @@ def test_however_it_was_saved_it_gives_the_same_rows_and_verdicts(name, rows_of,
     assert predict_log(tmp_path / name).answers == predict_log(tmp_path / "clean.jsonl").answers
 
 
-def test_bad_lines_are_counted_and_named_and_lose_nothing_else(rows_of, predict_log, tmp_path, capsys):
+def test_bad_lines_are_counted_and_named_and_lose_nothing_else(rows_of, predict_log, tmp_path, caplog):
     bad = [
         b"Connection error: lost\n",
         b"\0\0\xff\n",
@@ -67,7 +69,7 @@ def test_bad_lines_are_counted_and_named_and_lose_nothing_else(rows_of, predict_
     assert rows == rows_of("clean.jsonl", TEXT)[0]
     assert "left out: 4 (bad.jsonl line 1, bad.jsonl line 52, bad.jsonl line 53," in said
     assert predict_log(tmp_path / "bad.jsonl").answers == predict_log(tmp_path / "clean.jsonl").answers
-    assert "left out: 4 (bad.jsonl line 1," in capsys.readouterr().err
+    assert "left out: 4 (bad.jsonl line 1," in caplog.text
 
 
 def test_a_log_of_a_later_version_is_refused(command, tmp_path):
@@ -118,12 +120,18 @@ def test_inspect_shows_the_plan_and_writes_a_config_that_reads_the_log_alike(com
     assert shown.startswith(command("inspect", "a.jsonl", "--config", "site.toml"))
 
 
-def test_a_test_log_is_read_by_the_same_plan(command, tmp_path):
+def test_a_test_log_is_read_by_the_plan_and_adds_nothing_to_it(command, tmp_path):
     for name, minutes in (("a.jsonl", (0, 300)), ("b.jsonl", (300, 330))):
         write_log(tmp_path / name, (each for each in traffic(*minutes) if each[1].endswith("/tank")))
+    with (tmp_path / "b.jsonl").open("ab") as file:
+        file.writelines(log_lines([(time_of(330), "sensors/tank", {"level": 4, "inflow": 12, "bypass": 1})]))
     command("fit", "a.jsonl", "--test", "b.jsonl", "--jobs", 1)
+    command("export", "--onnx")
+    assert all(
+        "bypass" not in each.fields for each in Model.load(tmp_path / "model.onnx").manifest.plan.routes
+    )
     held_out = map(json.loads, (tmp_path / "cps-run/held-out.jsonl").read_bytes().splitlines())
-    assert [each["_source"] for each in held_out] == ["tank"] * 30
+    assert [each["_source"] for each in held_out] == ["tank"] * 31
 
 
 def test_evaluate_reads_a_log_by_the_models_plan(planned_model, command, tmp_path):
@@ -155,7 +163,14 @@ def test_update_keeps_the_plan_and_adds_to_it(planned_model, command, predict_lo
 
     assert held(new) == held(old)
     first = HISTORY + 300
-    messages = [*traffic(first, first + 20), (time_of(first) + 9, "yard/silo", {"tonnes": 90})]
+    messages = [*traffic(first, first + 20), (time_of(first + 19) + 9, "yard/silo", {"tonnes": 90})]
     outcome = predict_log(messages, tmp_path / "model.onnx")
-    assert outcome.opened == [("yard/silo", "unknown")]
+    assert outcome.opened == [("yard/silo", "source-silent"), ("yard/silo", "unknown")]
     assert all("label" in each for each in outcome.answers)
+
+
+@pytest.mark.parametrize("ending", ["", "+05:30"])
+def test_local_times_in_payloads_show_the_sites_zone(ending, command, tmp_path):
+    stamps = ((time_of(n), format_time(time_of(n) + 5.5 * 3600)[:19] + ending) for n in range(300))
+    write_log(tmp_path / "a.jsonl", ((t, "tele/plug", {"Time": text, "watts": t % 7}) for t, text in stamps))
+    assert re.search("time zone is Asia/(Kolkata|Colombo|Calcutta)", command("inspect", "a.jsonl"))

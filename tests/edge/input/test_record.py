@@ -99,12 +99,12 @@ def strict_broker(start_broker, tmp_path):
 
 
 def test_where_every_topic_is_denied_it_falls_back_and_check_names_the_option(
-    strict_broker, log, capsys, monkeypatch, tmp_path
+    strict_broker, log, capsys, caplog, monkeypatch, tmp_path
 ):
     monkeypatch.chdir(tmp_path)
     strict_broker.publish("sensors/x", [{"a": 1}], retain=True)
     assert edge(["record", "--broker", strict_broker.url, "--rows", "1", "-o", str(log)]) == 0
     assert [each.topic for each in logged(log)] == ["sensors/x"]
-    assert "Trying sensors/# and controllers/#" in capsys.readouterr().err
+    assert "Trying sensors/# and controllers/#" in caplog.text
     assert edge(["check", "--broker", strict_broker.url]) == 1
     assert "name the plant's topics with --topic" in capsys.readouterr().err

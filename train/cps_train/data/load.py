@@ -28,7 +28,7 @@ from cps_train.data.kinds import (
 from cps_train.data.knowledge import informed, require_all_used
 from cps_train.data.labels import read_labels
 from cps_train.data.leaks import label_objection
-from cps_train.data.logs import as_planned, with_plan
+from cps_train.data.logs import with_plan
 from cps_train.data.matching import arrange_matching
 from cps_train.data.names import find_column, listing
 from cps_train.data.rows import UNLABELLED, Dataset, Rows
@@ -53,7 +53,7 @@ class Site:
 def load_site(
     paths: Paths, config: Config, *, test: Paths = (), holdout: float = 0.25, seed: int = 0
 ) -> Site:
-    config, findings = with_plan([*paths, *test], config)
+    config, findings = with_plan(paths, config)
     site = survey_kinds(read_kinds(paths, config), config, test=test, holdout=holdout, seed=seed)
     return Site(site.surveys, [*findings, *site.warnings])
 
@@ -84,7 +84,7 @@ def survey_kinds(
                 raise
             site.warnings.append(not_covered(name, own, error))
         else:
-            dataset = informed(as_planned(replace(found.dataset, name=name), config), config.fields)
+            dataset = informed(replace(found.dataset, name=name), config.fields)
             site.surveys.append(replace(found, dataset=dataset))
     if not (site.surveys or taken):
         raise UserError(" ".join(["no kind of device could be read.", *site.warnings]))
@@ -102,7 +102,7 @@ def load_dataset(
     paths: Paths, config: Config, *, test: Paths = (), holdout: float = 0.25, seed: int = 0
 ) -> Dataset:
     """All rows as one kind."""
-    config = with_plan([*paths, *test], config)[0]
+    config = with_plan(paths, config)[0]
     histories = [arrange(join_tables(read_files(paths, config), config), config)]
     return survey_kinds(histories, config, test=test, holdout=holdout, seed=seed).datasets[0]
 

@@ -1,19 +1,19 @@
 """Logs of messages as tables, by the site's plan."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import closing
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
-from msgspec import structs
+from msgspec.structs import replace
 
 from cps_edge.errors import UserError
 from cps_edge.input.log import open_lines
+from cps_edge.input.plan import Plan
 from cps_edge.input.recording import REF_KEY, SOURCE_KEY, TIME_KEY
+from cps_edge.model.manifest import Field
 from cps_train.data.config import Config
 from cps_train.data.documents import table_of
-from cps_train.data.rows import Dataset
 from cps_train.data.zones import choose_zone
 from cps_train.plan.draw import draw_plan
 from cps_train.plan.records import log_records
@@ -34,10 +34,13 @@ def with_plan(paths: Iterable[Path | str], config: Config) -> tuple[Config, list
     if not (logs := [path for path in map(Path, paths) if is_log(path)]):
         return config, []
     drawn = draw_plan(logs, config.input, config.plan)
-    zone = config.timezone or drawn.plan.timezone or choose_zone(drawn.offsets)[0]
-    return structs.replace(config, plan=structs.replace(drawn.plan, timezone=zone), timezone=zone), [
-        *drawn.findings
-    ]
+    findings = list(drawn.findings)
+    if not (zone := config.timezone or drawn.plan.timezone):
+        zone = choose_zone(drawn.offsets)[0]
+        findings.append(
+            f"The time zone {zone} is a guess from the payloads and this computer; --timezone names another."
+        )
+    return replace(config, plan=replace(drawn.plan, timezone=zone), timezone=zone), findings
 
 
 def read_log(path: Path, config: Config, findings: list[str]) -> pd.DataFrame:
@@ -50,12 +53,9 @@ def read_log(path: Path, config: Config, findings: list[str]) -> pd.DataFrame:
     )
 
 
-def as_planned(dataset: Dataset, config: Config) -> Dataset:
+def with_held(fields: Sequence[Field], plan: Plan | None, sources: Collection[str]) -> tuple[Field, ...]:
     """No record is rejected for want of a field that is sent only now and then."""
-    if (plan := config.plan) is None:
-        return dataset
-    sources = set(dataset.train.source_names)
-    routes = ((route, topic) for route in plan.routes for topic, source in route.topics if source in sources)
-    held = {name for route, topic in routes for name in held_fields(route, topic)}
-    fields = (structs.replace(e, required=False, held=True) if e.name in held else e for e in dataset.fields)
-    return replace(dataset, fields=tuple(fields), plan=plan)
+    ours, routes = set(sources), plan.routes if plan else ()
+    topics = ((route, topic) for route in routes for topic, source in route.topics if source in ours)
+    held = {name for route, topic in topics for name in held_fields(route, topic)}
+    return tuple(replace(each, required=False, held=True) if each.name in held else each for each in fields)

@@ -19,6 +19,7 @@ from cps_train.data.intervals import check_intervals
 from cps_train.data.kinds import Files, of_sources
 from cps_train.data.labels import read_labels
 from cps_train.data.leaks import label_objection, leak_objection
+from cps_train.data.logs import with_held
 from cps_train.data.matching import arrange_matching
 from cps_train.data.rows import NORMAL, UNLABELLED, Dataset, Rows
 from cps_train.data.split import split_rows
@@ -70,14 +71,17 @@ def survey(
         if len(sources := history.sources()[1]) > 1 and others:
             history = of_sources(history, set(sources) - set(others))
         objection = objection or label_objection(history, list(history.table.columns))
-        tested = encode_rows(history, fields, *read_labels(history, train.classes))
+        lenient = with_held(fields, config.plan, rows.source_names)
+        tested = encode_rows(history, lenient, *read_labels(history, train.classes))
     check_intervals(config, rows.times, tested.times if tested else None)
 
     if unlabelled := int((labels == UNLABELLED).sum()):
         findings += (f"Rows with no label are left out of training and of the figures: {unlabelled:,}.",)
     findings += tuple(each.describe() for each in columns if each.reason and not each.asked)
     dataset = Dataset(
-        fields=describe_fields(fields, train.values, train.labels == NORMAL),
+        fields=with_held(
+            describe_fields(fields, train.values, train.labels == NORMAL), config.plan, rows.source_names
+        ),
         train=train,
         test=tested,
         split=_split_in_words(tested, bool(test), holdout),
@@ -87,6 +91,7 @@ def survey(
         costs=cost_matrix(config, train.classes),
         config={key: value for key, value in config.as_data().items() if key in _MEANING},
         findings=(*findings, *audit(train, tested)),
+        plan=config.plan,
     )
     return Survey(dataset, columns, config, objection or leak_objection(fields, train, config))
 

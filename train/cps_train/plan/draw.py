@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
 
@@ -12,7 +11,8 @@ import msgspec
 from msgspec.structs import replace
 
 from cps_edge.discovery import discover
-from cps_edge.errors import UserError, printable
+from cps_edge.errors import BadInput, UserError, printable
+from cps_edge.input.clock import parse_time
 from cps_edge.input.formats.sparkplug import CERTIFICATES
 from cps_edge.input.intake import Intake
 from cps_edge.input.log import LogReader
@@ -23,8 +23,9 @@ from cps_edge.mqtt.topics import MAX_FILTERS, Inputs, without_overlap
 from cps_train.plan.routes import Topics, by_source, routes_of
 from cps_train.plan.traffic import Traffic
 
-_OFFSET = re.compile(rb'\d\d:\d\d(?:[.,]\d+)?([+-]\d\d:?\d\d)"')
+_OFFSET = re.compile(rb'"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d)(?:[.,]\d+)?([+-]\d\d:?\d\d)?"')
 _OFFSETS_ONE_IN = 97
+_ZONE_STEP, _FARTHEST, _CLOCK_ERROR = 1800, 14 * 3600, 10
 _MOST_TOPICS, _NAMED = 200_000, 3
 
 
@@ -78,14 +79,24 @@ def heard(messages: Iterable[Message], filters: Sequence[str]) -> Iterator[Messa
 
 def _noting_offsets(messages: Iterator[Message], offsets: list[tuple[float, float]]) -> Iterator[Message]:
     for first in messages:
-        if offset := _OFFSET.search(first.payload[:1000]):
-            try:
-                east = datetime.strptime(offset[1].decode(), "%z").utcoffset()
-            except ValueError:
-                east = None
-            offsets += [(first.arrived, east.total_seconds())] if east else []
+        if east := _offset(first):
+            offsets.append((first.arrived, east))
         yield first
         yield from islice(messages, _OFFSETS_ONE_IN - 1)
+
+
+def _offset(message: Message) -> float:
+    """Seconds east of UTC. A time with no zone shows them by how far it is from its arrival."""
+    if not (found := _OFFSET.search(message.payload[:1000])):
+        return 0.0
+    try:
+        wall = parse_time(found[1].decode())
+        if found[2]:
+            return wall - parse_time((found[1] + found[2]).decode())
+    except BadInput:
+        return 0.0
+    east = round((wall - message.arrived) / _ZONE_STEP) * _ZONE_STEP
+    return east if abs(wall - message.arrived - east) < _CLOCK_ERROR and abs(east) <= _FARTHEST else 0.0
 
 
 def _traffic(

@@ -1,12 +1,13 @@
 """The plan, for a person to check."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 from cps_edge.input.clock import format_duration
 from cps_edge.input.plan import Plan, Route
 
 HEADINGS = ("Topic", "Source", "Fields", "Time", "An absent field is")
-_NAMED, _MOST_ROUTES = 8, 40
+_NAMED, _MOST_ROUTES, _WIDTH = 8, 40, 40
 
 
 def plan_table(plan: Plan) -> list[tuple[str, ...]]:
@@ -16,7 +17,7 @@ def plan_table(plan: Plan) -> list[tuple[str, ...]]:
         (
             _some([topic for topic, _ in route.topics], 1),
             _some([source for _, source in route.topics], 1),
-            _some(route.fields, _NAMED),
+            _some(route.fields, _fitting(route.fields)),
             "its own" if route.timed else "of arrival",
             _absence(route),
         )
@@ -36,6 +37,11 @@ def _absence(route: Route) -> str:
     if route.mode in ("changes", "tags") or (route.shared and not route.awaited):
         return f"unchanged for {format_duration(max(route.stale.values()))}" if route.stale else "unchanged"
     return "missing"
+
+
+def _fitting(names: Sequence[str]) -> int:
+    """How many have room in a column."""
+    return max(1, sum(width <= _WIDTH for width in accumulate(len(name) + 2 for name in names)))
 
 
 def _some(names: Sequence[str], most: int) -> str:
