@@ -5,12 +5,14 @@ import re
 import subprocess
 import sys
 import threading
+import time
 import urllib.request
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlencode
 
 from bs4 import BeautifulSoup
+from werkzeug.serving import make_server
 
 from cps_train.console.console import Console
 from cps_train.console.settings import load_settings
@@ -68,6 +70,14 @@ class Rig:
         self._stop.set()
         for each in self._threads:
             each.join()
+
+    @contextmanager
+    def serving(self):
+        """Its pages on loopback, for a browser."""
+        server = make_server("127.0.0.1", 0, self.app, threaded=True)
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.port}"
+        server.shutdown()
 
     def send(self, *payloads, topic=ALERTS, **options):
         """Returns once the console has taken them: it counts the junk that follows."""
@@ -141,6 +151,8 @@ class Webhook(ThreadingHTTPServer):
 
     def __init__(self):
         self.received, self.refused, self.refusing = [], 0, False
+        self.longest, self.seconds = 1_000_000, 0
+        """The most characters that it takes, and how long it takes to answer."""
         super().__init__(("127.0.0.1", 0), _Hook)
         self.url = f"json://127.0.0.1:{self.server_port}/{self.SECRET}"
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -152,16 +164,15 @@ class Webhook(ThreadingHTTPServer):
 
 class _Hook(BaseHTTPRequestHandler):
     def do_POST(self):
-        content, refusing = (
-            json.loads(self.rfile.read(int(self.headers["Content-Length"]))),
-            self.server.refusing,
-        )
-        self.send_response(503 if refusing else 200)
-        self.end_headers()
+        content = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        refusing = self.server.refusing or len(content["title"] + content["message"]) > self.server.longest
         if refusing:
             self.server.refused += 1
         else:
             self.server.received.append(content)
+        time.sleep(self.server.seconds)
+        self.send_response(503 if refusing else 200)
+        self.end_headers()
 
     def log_message(self, *_):
         pass

@@ -59,6 +59,34 @@ def test_with_a_password_nothing_is_shown_before_signing_in(start_rig):
     assert rig.client.get("/").status_code == 303
 
 
+def test_a_copy_of_the_cookie_is_no_use_after_signing_out_even_after_a_restart(start_rig):
+    rig, name = start_rig(password=PASSWORD), "cps-console-8750"
+    rig.send(alert())
+    cookies = []
+    for _ in range(2):
+        rig.client.delete_cookie(name)
+        rig.post("/login", password=PASSWORD)
+        cookies.append(rig.client.get_cookie(name).value)
+
+    def token():
+        return rig.page("/").select_one("[name=token]")["value"]
+
+    def tried(cookie, form_token):
+        rig.client.set_cookie(name, cookie)
+        wrote = rig.client.post("/incidents/a1", data={"action": "false", "token": form_token})
+        rig.client.set_cookie(name, cookie)
+        return wrote.status_code, rig.client.get("/api/incidents").status_code
+
+    copied = cookies[1], token()
+    rig.post("/logout")
+    assert tried(*copied) == (403, 401)
+    rig.close()
+    rig = start_rig(password=PASSWORD)
+    assert tried(*copied) == (403, 401)
+    rig.client.set_cookie(name, cookies[0])
+    assert tried(cookies[0], token()) == (303, 200)
+
+
 def test_guessing_the_password_is_slowed(start_rig):
     rig = start_rig(password=PASSWORD)
     assert {rig.client.get("/api/incidents", auth=("", PASSWORD)).status_code for _ in range(20)} == {200}

@@ -4,37 +4,16 @@ import re
 import shutil
 import signal
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from cps_train.demo.files import lines
 from cps_train.demo.site import ATTACKS, BOILER, Event
-from tests.brokers import PATIENCE, program, wait_for
+from tests.brokers import wait_for
 from tests.console.rig import ALERTS, EVIDENCE, STATUS, alert, status
 from tests.site import LIVE, site_after_history
 
 HOUR = 3600
 TEACHING_MILLISECONDS = 600_000
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=PATIENCE * 1000)
-    with sync_playwright() as playwright:
-        # Chromium's own services find no host.
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=[offline])
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context(timezone_id="Asia/Tokyo") as context:
-        page, faults = context.new_page(), []
-        page.set_default_timeout(PATIENCE * 1000)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        yield page
-        assert not faults
 
 
 class Plant:

@@ -13,6 +13,7 @@ from cps_edge.errors import UserError
 from cps_edge.input.clock import DAY
 from cps_train.console import database, gateways
 from cps_train.console.database import Database
+from cps_train.console.settings import Recipient, load_settings
 from tests.brokers import wait_for
 from tests.console.rig import ALERTS, ENDED, EVIDENCE, LISTING, STATUS, alert, status
 
@@ -91,6 +92,48 @@ def test_the_retained_list_makes_up_for_missed_alerts(start_rig, broker):
     wait_for(lambda: states(rig) == {"over": "ended", "lasting": "open", "unheard": "open"})
 
 
+def numbered(number, sequence="s1"):
+    return alert(f"{sequence}-{number}", sequence=sequence, number=number)
+
+
+def latest(number, sequence="s1"):
+    return status(latest_alert={"sequence": sequence, "number": number})
+
+
+def missed(rig):
+    return [each["detail"].partition(".")[0] for each in rig.incidents(device="console")]
+
+
+def test_alerts_that_the_broker_dropped_without_a_sign_are_counted(start_rig, broker):
+    rig = start_rig()
+    rig.send(numbered(40), numbered(41))
+    rig.close()
+    broker.publish(ALERTS, [numbered(44), numbered(2, "s2")])
+    broker.publish(STATUS, [latest(5, "s2")], retain=True)
+    broker.publish(LISTING, [{"open": [alert("unheard")]}], retain=True)
+    rig = start_rig()
+    assert wait_for(lambda: missed(rig)) == ["6 alerts of gateway gw never arrived"]
+    wait_for(lambda: states(rig, state="open") == {"unheard": "open"})
+
+
+def test_alerts_that_come_late_twice_or_after_their_status_are_not_missed(rig):
+    late = [numbered(each) for each in range(8, 30)] * 2 + [numbered(1, "s2")]
+    random.Random(0).shuffle(late)
+    rig.send(latest(7), topic=STATUS)
+    for each in (latest(29), latest(2, "s2")):
+        rig.broker.publish(STATUS, [each])
+    rig.send(*late)
+    assert wait_for(lambda: missed(rig)) == ["1 alert of gateway gw never arrived"]
+
+
+def test_an_incident_goes_on_through_its_gateways_restart(rig):
+    rig.send(status(open_incidents=1), topic=STATUS)
+    rig.send(alert(), alert("over"))
+    rig.send({"open": [alert()]}, topic=LISTING)
+    rig.send(status(state="offline"), status(instance="i2", open_incidents=1), topic=STATUS)
+    wait_for(lambda: states(rig, device="tank") == {"a1": "open", "over": "ended"})
+
+
 def test_a_restarted_gateway_with_nothing_open_ends_its_old_incidents(rig):
     rig.send(status(open_incidents=1), topic=STATUS)
     rig.send(alert())
@@ -157,10 +200,23 @@ def test_no_message_stops_the_console_or_breaks_a_page(rig, caplog):
         return [spoiled(each) for each in value] if isinstance(value, list) else value
 
     series = {"values": [5, 5, 9.5], "low": [2, 2, 2], "high": [8, 8, 8]}
-    trend = {"times": [1803902280, 1803902340, 1803902400], "fields": {"level": series}}
+    times = [1803902280, 1803902340, 1803902400]
+    trend = {
+        "times": times,
+        "fields": {"level": series},
+        "witnesses": [{"source": "sensors/pump", "field": "flow", "times": times, "values": [1, 2, 3]}],
+        "commands": [{"time": times[1], "source": "sensors/pump", "values": {"run": 1}}],
+    }
+    finding = {"time": ENDED, "source": "sensors/tank", "reason": alert()["reasons"][0]}
+    told = {
+        "trend": trend,
+        "findings": dict.fromkeys(("first", "worst", "latest"), finding),
+        "sources": ["sensors/tank", "sensors/pump"],
+        "pattern": "frozen", "recovered": ENDED, "last_heard": ENDED, "sequence": "s", "number": 3,
+    }
     record = {"_source": "sensors/tank", "timestamp": 1803902460, "level": 9}
     rig.send(b"\xff", b"[" * 50_000, b'{"a":' * 5_000, b"x" * 1_500_000, b"[]", b"null")
-    rig.send(*(spoiled(alert(f"n{n}", choose(["open", "close"]), trend=trend)) for n in range(150)))
+    rig.send(*(spoiled(alert(f"n{n}", choose(["open", "close"]), **told)) for n in range(150)))
     parts = ({"version": 1, "incident": f"n{n}", "first": 0, "records": [record] * 2} for n in range(150))
     rig.send(*map(spoiled, parts), topic=EVIDENCE)
     mutes = [{"source": "sensors/tank", "until": ENDED}]
@@ -200,16 +256,39 @@ def test_a_format_1_file_opens_whole(start_rig, site_model, tmp_path):
     rig = start_rig(run=str(site_model.parent / "run"), keep_days=1e6)
     (judged,) = rig.incidents(state="false")
     assert (judged["source"], judged["notes"]) == ("sensors/boiler", ["Descaling, as planned."])
-    assert rig.page(f"/incidents/{judged['id']}").select("figure")
+    assert "Expected Outside it" in rig.text(f"/incidents/{judged['id']}", "figure")
+    assert rig.incidents(device="boiler") == [judged]
     assert rig.page("/teach").select("input[checked]")
     assert rig.client.get("/gateways").text.count("081a1162") == 1
     with rig.console.database.transaction() as db:
         assert rig.console.teacher.outcomes(db)[0][1].cases[0].taught
 
 
+def test_a_migration_that_fails_leaves_the_file_as_it_was(tmp_path):
+    path = tmp_path / "console.db"
+    script = Path(__file__).with_name("format-1.sql").read_text()
+    sqlite3.connect(path).executescript(script + "CREATE TABLE signed_out (in_the_way);")
+    before = path.read_bytes()
+    with pytest.raises(UserError, match="signed_out"):
+        Database(path)
+    assert path.read_bytes() == before
+
+
+def test_a_version_1_config_opens(tmp_path):
+    (path := tmp_path / "console.toml").write_text(
+        'version = 1\nbroker = "plant"\nkeep_days = 30\ndatabase = "old.db"\n'
+        '[[notify]]\nname = "On call"\nurl = "json://127.0.0.1"\nseverity = "high"\nper_hour = 6\n'
+    )
+    settings = load_settings(path, {})
+    assert (settings.keep_days, settings.database) == (30, str(tmp_path / "old.db"))
+    assert settings.notify == (
+        Recipient(name="On call", url="json://127.0.0.1", severity="high", per_hour=6),
+    )
+
+
 def test_a_newer_or_foreign_file_is_left_alone(tmp_path):
     Database(tmp_path / "newer.db")
-    sqlite3.connect(tmp_path / "newer.db").execute("PRAGMA user_version = 2")
+    sqlite3.connect(tmp_path / "newer.db").execute(f"PRAGMA user_version = {database.FORMAT + 1}")
     sqlite3.connect(tmp_path / "foreign.db").execute("CREATE TABLE readings (value)")
     (tmp_path / "text.db").write_text(json.dumps(alert()))
     for name, cause in (("newer", "upgrade"), ("foreign", "another program"), ("text", "not a database")):

@@ -4,9 +4,14 @@ import logging
 import time
 from types import SimpleNamespace
 
+import pytest
+from apprise.plugins.custom_json import NotifyJSON
+
+from cps_train.console.intake import take_alert
+from cps_train.console.messages import Alert
 from cps_train.console.notifications import BURST
 from tests.brokers import wait_for
-from tests.console.rig import STATUS, alert, status
+from tests.console.rig import ALERTS, LISTING, STATUS, alert, status
 
 
 def waiting(rig):
@@ -56,6 +61,77 @@ def test_a_failure_is_shown_without_the_secret_and_retried_even_after_a_restart(
     webhook.refusing = False
     start_rig(notify=notify)
     assert "/incidents/a1" in webhook.wait()["message"]
+
+
+@pytest.mark.parametrize(
+    ("limit", "title", "listed"), [(1600, 0, 5), (1024, 250, 3), (160, 0, 0), (67, 0, 0)]
+)
+def test_a_message_fits_its_service(start_rig, webhook, monkeypatch, limit, title, listed):
+    for name, value in (("body_maxlen", limit), ("title_maxlen", title)):
+        monkeypatch.setattr(NotifyJSON, name, value)
+    webhook.longest = limit
+    rig = start_rig(notify=[{"url": webhook.url}])
+    with rig.console.database.transaction() as db:
+        for n in range(12):
+            told = Alert(state="open", incident=f"n{n}", source=f"Kühlraum{n}", label="unknown")
+            told.severity, told.detail = "critical" if n == 7 else "high", "It is warm."
+            rig.console.notifier.queue(db, take_alert(db, "gw", told))
+    text = " ".join(webhook.wait()[key] for key in ("title", "message")).strip()
+    assert text.startswith("Critical: Kühlraum7: Unusu")
+    assert "(and 11 more)" in text
+    assert text.count("/incidents/") >= listed
+    assert text.endswith("http://127.0.0.1:8750/")
+    assert not webhook.refused
+
+
+def test_a_service_with_a_limit_that_nobody_knows_gets_the_short_form(start_rig, webhook):
+    webhook.longest = 160
+    rig = start_rig(notify=[{"url": webhook.url}])
+    rig.send(alert(source="sensors/" + "long" * 50))
+    assert webhook.wait()["message"] == "http://127.0.0.1:8750/incidents/a1"
+    wait_for(lambda: not waiting(rig))
+    assert not rig.text(part="#alarms")
+
+
+def test_a_service_that_answers_slowly_is_told_once(start_rig, webhook, monkeypatch):
+    monkeypatch.setattr(NotifyJSON, "socket_read_timeout", 0.05)
+    webhook.seconds = 0.3
+    rig = start_rig(notify=[{"url": webhook.url}])
+    rig.send(alert())
+    wait_for(lambda: not waiting(rig) or len(webhook.received) > 1)
+    assert len(webhook.received) == 1
+
+
+def test_with_a_full_disk_people_are_told_all_the_same_and_only_once(start_rig, broker, webhook):
+    rig = start_rig(notify=[{"url": webhook.url, "severity": "high", "per_hour": 1e6}])
+    rig.send(alert("before", source="sensors/before"))
+    webhook.wait()
+    wait_for(lambda: not waiting(rig))
+
+    def refuse_writes(refusing):
+        with rig.console.database.transaction() as db:
+            db.execute(f"PRAGMA query_only = {refusing}")
+
+    def times_told(heading):
+        return sum(each["message"].count(heading) for each in webhook.received)
+
+    refuse_writes(True)
+    attack = alert("attack", severity="critical")
+    broker.publish(ALERTS, [*(alert(f"mild{n}", severity="low") for n in range(40)), attack])
+    listed = [alert("before", source="sensors/before"), alert("listed", source="sensors/listed")]
+    broker.publish(LISTING, [{"open": listed, "unlisted": 41}], retain=True)
+    headings = ("Critical: sensors/tank", "High: sensors/listed", "Critical: console: Console cannot store")
+    wait_for(lambda: all(map(times_told, headings)))
+    assert rig.client.get("/api/incidents").status_code == 503
+    assert "No alerts are being stored" in rig.text(part="#alarms")
+    assert rig.post("/incidents/before", action="acknowledge").status_code == 503
+
+    refuse_writes(False)
+    wait_for(lambda: len(rig.incidents()) == 44)
+    assert rig.client.get("/api/incidents").status_code == 200
+    rig.send(alert("after", source="sensors/after"))
+    wait_for(lambda: times_told("High: sensors/after"))
+    assert [times_told(each) for each in (*headings, "High: sensors/before")] == [1, 1, 1, 1]
 
 
 def test_the_test_button_says_how_it_went(start_rig, webhook):

@@ -28,7 +28,7 @@ def test_the_first_screen_puts_the_worst_first_and_keeps_what_ended_unseen(rig):
         alert("night", "close"),
     )
     assert listed(rig, "#open") == ["critical", "high", "medium", "low", "trial"]
-    assert rig.text(part="h1") == "4 open incidents"
+    assert rig.text(part="h1") == "4 open incidents need you"
     assert rig.text(part=".devices .critical") == "sensors/tank 4 open incidents"
     assert listed(rig, "#unseen") == ["night"]
     rig.post("/acknowledge", id=["night"])

@@ -11,8 +11,6 @@ from cps_edge.errors import UserError
 from cps_edge.input.clock import DAY
 from cps_edge.stored import check_version
 
-# Raise FORMAT whenever an older release would misread the file, and migrate every earlier one in `_prepare`.
-FORMAT = 1
 MAX_INCIDENTS = 250_000
 MAX_BYTES = 2_000_000_000
 _APPLICATION = int.from_bytes(b"cpsc")
@@ -20,7 +18,7 @@ _PRUNED_AT_ONCE = 1_000
 """Pages wait while the file is pruned."""
 
 # Times are epoch seconds. `started` and `ended` are by the plant's clock, and the rest by the console's.
-_TABLES = """
+_FORMAT_1 = """
 CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 CREATE TABLE gateways (name TEXT PRIMARY KEY, content BLOB NOT NULL);
 CREATE TABLE incidents (
@@ -60,6 +58,26 @@ CREATE TABLE notices (
 );
 CREATE TABLE lessons (time REAL NOT NULL, outcome BLOB NOT NULL);
 """
+_FORMAT_2 = """
+CREATE TABLE involved (
+    source TEXT NOT NULL, number INTEGER NOT NULL REFERENCES incidents ON DELETE CASCADE,
+    PRIMARY KEY (source, number)
+) WITHOUT ROWID;
+CREATE INDEX involved_by_incident ON involved (number);
+INSERT INTO involved SELECT source, number FROM incidents;
+UPDATE accounts SET trend = (
+    SELECT CAST('{"points":{' || json_quote(source) || ':' || CAST(trend AS TEXT) || '}}' AS BLOB)
+    FROM incidents WHERE incidents.number = accounts.number
+);
+CREATE TABLE sequences (
+    gateway TEXT NOT NULL, sequence TEXT NOT NULL, highest INTEGER NOT NULL, gaps TEXT NOT NULL,
+    PRIMARY KEY (gateway, sequence)
+);
+CREATE TABLE signed_out (token TEXT PRIMARY KEY, time REAL NOT NULL);
+"""
+# Add a step whenever an older release would misread the file. A new file takes every step.
+_STEPS = (_FORMAT_1, _FORMAT_2)
+FORMAT = len(_STEPS)
 
 
 class Database:
@@ -119,10 +137,12 @@ class Database:
     def _prepare(self, path: Path) -> None:
         db = self._connection
         db.execute("PRAGMA foreign_keys = ON")
-        db.create_function("casefold", 1, str.casefold, deterministic=True)
-        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+        version = 0
+        if db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
+                raise UserError(f"{path} is another program's database, so it is left alone; use --database")
+            check_version(version := db.execute("PRAGMA user_version").fetchone()[0], FORMAT, path)
+        if steps := _STEPS[version:]:
             marks = f"PRAGMA application_id = {_APPLICATION}; PRAGMA user_version = {FORMAT};"
-            db.executescript(f"BEGIN; {_TABLES} {marks} COMMIT;")
-        if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
-            raise UserError(f"{path} is another program's database, so it is left alone; use --database")
-        check_version(db.execute("PRAGMA user_version").fetchone()[0], FORMAT, path)
+            with db:
+                db.executescript(f"BEGIN; {''.join(steps)} {marks} COMMIT;")

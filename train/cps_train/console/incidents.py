@@ -1,5 +1,6 @@
 """The stored incidents: finding them, and what an operator does with them."""
 
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,13 +11,14 @@ import msgspec
 
 from cps_edge.alerts.alert import SEVERITIES, Severity
 from cps_edge.input.recording import SOURCE_KEY
-from cps_train.console.messages import Alert
+from cps_train.console.messages import Alert, moment
 
 CONSOLE = "(console)"
 """Stands as the gateway of the incidents that the console itself raises. No gateway can have this id."""
 FALSE = "false"
 """The judgement of a false alert, as `update` takes it. Any other is an attack's name."""
 
+_ASKING = f"NOT trial AND acknowledged IS NULL AND judgement IS NOT '{FALSE}'"
 _UNSEEN = "ended IS NOT NULL AND acknowledged IS NULL AND judgement IS NULL"
 STATES = {
     "open": ("Open", "ended IS NULL"),
@@ -61,6 +63,29 @@ class Incident:
         """Whether it is a reason to say that something is wrong."""
         return not self.trial and self.judgement != FALSE
 
+    @property
+    def asking(self) -> bool:
+        """Whether it is open and waits for someone's attention."""
+        return self.ended is None and self.counts and self.acknowledged is None
+
+    @property
+    def until(self) -> float | None:
+        """When the readings came back, or else when it ended. A gateway closes it a while after they do."""
+        back = moment(self.alert.recovered) or self.ended
+        return back and max(back, self.started)
+
+
+class OpenGroup(NamedTuple):
+    """Open incidents that involve one source and stand alike."""
+
+    gateway: str
+    source: str
+    is_cause: bool
+    standing: str
+    """asking, acknowledged, false or trial."""
+    rank: int
+    incidents: int
+
 
 class Event(NamedTuple):
     event: int
@@ -74,7 +99,7 @@ class Search:
     device: str = ""
     state: str = ""
     since: float | None = None
-    until: float | None = None
+    before: float | None = None
 
 
 def select(db: Connection, clauses: str, *values: object) -> list[Incident]:
@@ -100,12 +125,10 @@ def search(db: Connection, wanted: Search) -> list[int]:
     """The numbers of those that match, the latest first."""
     conditions, values = [STATES[wanted.state][1] if wanted.state else "1"], list[object]()
     if wanted.device:
-        # A whole name finds that device alone, or room1 could never be had without room10.
-        known = db.execute("SELECT 1 FROM incidents WHERE source = ?", (wanted.device,)).fetchone()
-        alike = "SELECT source FROM (SELECT source FROM incidents GROUP BY source LIMIT -1)"
-        conditions.append("source = ?" if known else f"source IN ({alike} WHERE instr(casefold(source), ?))")
-        values.append(wanted.device if known else wanted.device.casefold())
-    for condition, bound in (("(ended IS NULL OR ended >= ?)", wanted.since), ("started <= ?", wanted.until)):
+        named = "SELECT value FROM json_each(?)"
+        conditions.append(f"number IN (SELECT number FROM involved WHERE source IN ({named}))")
+        values.append(msgspec.json.encode(_devices(db, wanted.device)).decode())
+    for condition, bound in (("(ended IS NULL OR ended >= ?)", wanted.since), ("started < ?", wanted.before)):
         if bound is not None:
             conditions.append(condition)
             values.append(bound)
@@ -115,12 +138,20 @@ def search(db: Connection, wanted: Search) -> list[int]:
     return [number for (number,) in db.execute(query, values)]
 
 
+def _devices(db: Connection, text: str) -> list[str]:
+    """A whole name finds that device alone. Part of one never cuts a number, so room1 is not room10."""
+    names = [name for (name,) in db.execute("SELECT DISTINCT source FROM involved")]
+    start, end = r"(?<!\d)" * text[0].isdecimal(), r"(?!\d)" * text[-1].isdecimal()
+    part = re.compile(start + re.escape(text.casefold()) + end)
+    return [text] if text in names else [each for each in names if part.search(each.casefold())]
+
+
 def count(db: Connection, state: str) -> int:
     return int(db.execute(f"SELECT count(*) FROM incidents WHERE {STATES[state][1]}").fetchone()[0])
 
 
 def most_urgent(db: Connection, limit: int) -> list[Incident]:
-    order = f"trial OR judgement IS '{FALSE}', rank DESC, acknowledged IS NOT NULL, started DESC"
+    order = f"trial OR judgement IS '{FALSE}', acknowledged IS NOT NULL, rank DESC, started DESC"
     return select(db, f"ended IS NULL ORDER BY {order} LIMIT ?", limit)
 
 
@@ -128,12 +159,17 @@ def unseen(db: Connection, limit: int) -> list[Incident]:
     return select(db, f"{_UNSEEN} ORDER BY trial, rank DESC, started DESC LIMIT ?", limit)
 
 
-def open_by_source(db: Connection) -> list[tuple[str, str, int, int]]:
-    """Of the open incidents that count: each gateway and source, their highest rank, and how many."""
-    return db.execute(
-        "SELECT gateway, source, max(rank), count(*) FROM incidents INDEXED BY open"
-        f" WHERE ended IS NULL AND NOT trial AND judgement IS NOT '{FALSE}' GROUP BY gateway, source"
-    ).fetchall()
+def open_groups(db: Connection) -> list[OpenGroup]:
+    standing = (
+        f"CASE WHEN {_ASKING} THEN 'asking' WHEN trial THEN 'trial'"
+        f" WHEN judgement IS '{FALSE}' THEN 'false' ELSE 'acknowledged' END"
+    )
+    rows = db.execute(
+        f"SELECT gateway, involved.source, involved.source = incidents.source, {standing},"
+        " max(rank), count(*) FROM incidents INDEXED BY open CROSS JOIN involved USING (number)"
+        " WHERE ended IS NULL GROUP BY 1, 2, 3, 4"
+    )
+    return list(map(OpenGroup._make, rows))
 
 
 def attack_names(db: Connection) -> set[str]:
@@ -181,7 +217,15 @@ def judge(db: Connection, incident: Incident, judgement: str | None) -> None:
         add_event(db, incident.number, "action", words.get(judgement, f"Named as an attack: {judgement}."))
 
 
-def remove_note(db: Connection, incident: Incident, event: int) -> None:
+def add_note(db: Connection, incident: Incident, text: str) -> None:
+    """A form that is sent twice adds it once."""
+    if [(each.kind, each.text) for each in events(db, incident.number)[-1:]] != [("note", text)]:
+        add_event(db, incident.number, "note", text)
+
+
+def show_note(db: Connection, incident: Incident, event: int, shown: bool) -> None:
+    """A removed note is kept, so that removing it can be undone."""
     db.execute(
-        "DELETE FROM events WHERE event = ? AND number = ? AND kind = 'note'", (event, incident.number)
+        "UPDATE events SET kind = ? WHERE event = ? AND number = ? AND kind IN ('note', 'removed-note')",
+        ("note" if shown else "removed-note", event, incident.number),
     )

@@ -9,41 +9,65 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from cps_edge.alerts.evidence import MAX_PUBLISHED_BYTES
-from cps_edge.errors import BadInput
-from cps_edge.input.clock import parse_time
-from cps_train.console import incidents
-from cps_train.console.incidents import Incident
-from cps_train.console.messages import Alert, Listing, Part
-from cps_train.console.trends import extended, load_trend
+from cps_train.console import incidents, words
+from cps_train.console.incidents import FALSE, Incident
+from cps_train.console.messages import Alert, Listing, Part, moment
+from cps_train.console.trends import extend_trend
 
-PLAUSIBLE_TIMES = (86_400, 32e9)
-"""Windows has no local time outside these."""
 _MAX_EVENTS = 50
+_MAX_INVOLVED = 50
 _encode = msgspec.json.encode
 
 
 def take_alert(db: Connection, gateway: str, alert: Alert) -> Incident | None:
-    """Return its incident if that is news: it is new, or has become more severe."""
-    known = next(iter(incidents.select(db, "gateway = ? AND incident = ?", gateway, alert.incident)), None)
+    """Return its incident if that is news: it is new, more severe, or no longer what was marked false."""
+    known = stored(db, gateway, alert)
     incident = known or _insert(db, gateway, alert)
     number, before = incident.number, incident.alert
-    if alert.trend:
-        trend = extended(load_trend(db, number), alert.trend)
-        db.execute("UPDATE accounts SET trend = ? WHERE number = ?", (_encode(trend), number))
+    extend_trend(db, number, alert)
     if (merged := _merged(before, alert)) != before:
-        incident.alert = merged
-        db.execute("UPDATE accounts SET alert = ? WHERE number = ?", (_encode(merged), number))
-    if worse := alert.rank > incident.rank:
-        incident.rank, incident.acknowledged = alert.rank, None
-        db.execute(
-            "UPDATE incidents SET rank = ?, acknowledged = NULL WHERE number = ?", (alert.rank, number)
-        )
+        _revise(db, incident, merged)
+    more_severe = alert.rank > incident.rank
+    if more_severe:
+        incident.rank = alert.rank
         _tell(db, number, f"It became more severe: {incident.severity}.")
     elif alert.worse:
         _tell(db, number, f"It got much worse after {alert.records:,} flagged records.")
+    if outgrown := _outgrows(alert, before, incident.judgement, more_severe):
+        incident.judgement = None
+        incidents.add_event(db, number, "action", "It is no longer marked as false, since it got worse.")
+    if more_severe or outgrown:
+        incident.acknowledged = None
+        query = "UPDATE incidents SET rank = ?, judgement = ?, acknowledged = NULL WHERE number = ?"
+        db.execute(query, (incident.rank, incident.judgement, number))
     if alert.state == "close":
-        _end(db, incident, _moment(alert.time), alert.detail)
-    return incident if worse or not known else None
+        _end(db, incident, moment(alert.time) or time.time(), alert.detail)
+    return incident if more_severe or outgrown or not known else None
+
+
+def stored(db: Connection, gateway: str, alert: Alert) -> Incident | None:
+    return next(iter(incidents.select(db, "gateway = ? AND incident = ?", gateway, alert.incident)), None)
+
+
+def unstored_news(db: Connection, gateway: str, alert: Alert) -> Incident | None:
+    """What `take_alert` would return, for when nothing can be written. It has no number and no id."""
+    if known := stored(db, gateway, alert):
+        more_severe = alert.rank > known.rank
+        if not (more_severe or _outgrows(alert, known.alert, known.judgement, more_severe)):
+            return None
+    return unstored(gateway, alert)
+
+
+def unstored(gateway: str, alert: Alert) -> Incident:
+    now = time.time()
+    started = moment(alert.started or alert.time) or now
+    about = alert.source, alert.rank, alert.health, alert.trial, started
+    return Incident(0, "", gateway, alert.incident, *about, None, now, None, None, _account(alert))
+
+
+def _outgrows(alert: Alert, before: Alert, judgement: str | None, more_severe: bool) -> bool:
+    """Whether it is worse than what was marked false. An alert that comes again has no more records."""
+    return judgement == FALSE and (more_severe or (alert.worse and alert.records > before.records))
 
 
 def take_listing(db: Connection, gateway: str, listing: Listing) -> list[Incident]:
@@ -73,30 +97,57 @@ def _insert(db: Connection, gateway: str, alert: Alert) -> Incident:
     # A gateway on trial beside another hears the same records, and gives its incidents the same ids.
     if not re.fullmatch(r"[\w-]{1,64}", id_, re.ASCII) or incidents.find(db, id_):
         id_ = "~" + hashlib.sha256(f"{gateway}/{id_}".encode()).hexdigest()[:24]
-    about = alert.source, alert.rank, alert.health, alert.trial, _moment(alert.started or alert.time)
+    new = unstored(gateway, alert)
     number = db.execute(
         "INSERT INTO incidents (id, gateway, incident, source, rank, health, trial, started, received)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (id_, gateway, alert.incident, *about, time.time()),
+        (id_, gateway, new.incident, new.source, new.rank, new.health, new.trial, new.started, new.received),
     ).lastrowid
     assert number
-    db.execute("INSERT INTO accounts VALUES (?, ?, ?)", (number, _encode(_account(alert)), b"{}"))
+    db.execute("INSERT INTO accounts VALUES (?, ?, ?)", (number, _encode(new.alert), b"{}"))
+    _involve(db, number, alert)
     return incidents.load(db, [number])[0]
+
+
+def _revise(db: Connection, incident: Incident, account: Alert) -> None:
+    before, number = incident.alert, incident.number
+    incident.alert, incident.source = account, account.source
+    incident.started = moment(account.started) or incident.started
+    db.execute("UPDATE accounts SET alert = ? WHERE number = ?", (_encode(account), number))
+    query = "UPDATE incidents SET source = ?, started = ? WHERE number = ?"
+    db.execute(query, (incident.source, incident.started, number))
+    _involve(db, number, account)
+    if (account.source, account.pattern) != (before.source, before.pattern):
+        was, now = (f"{each.source}: {words.title(each)}" for each in (before, account))
+        _tell(db, number, f"The gateway revised its account from \u201c{was}\u201d to \u201c{now}\u201d.")
+
+
+def _involve(db: Connection, number: int, account: Alert) -> None:
+    db.execute("DELETE FROM involved WHERE number = ?", (number,))
+    sources = [account.source, *account.others[:_MAX_INVOLVED]]
+    db.executemany("INSERT INTO involved VALUES (?, ?)", [(each, number) for each in sources])
 
 
 def _account(alert: Alert) -> Alert:
     """What it says of the incident as a whole. A close's `detail` is only why it closed."""
     detail = None if alert.state == "close" else alert.detail
-    return replace(alert, state="open", time="", worse=False, trend=None, detail=detail)
+    return replace(
+        alert, state="open", time="", worse=False, trend=None, detail=detail, sequence=None, number=0
+    )
 
 
 def _merged(known: Alert, alert: Alert) -> Alert:
     """The account with more records behind it wins, and the other fills its gaps."""
-    earlier, later = sorted((known, _account(alert)), key=lambda each: each.records)
+    new = _account(alert)
+    earlier, later = sorted((known, new), key=lambda each: (each.records, bool(each.recovered)))
     merged = replace(earlier, **{key: value for key, value in asdict(later).items() if value})
     # As an incident dies away its reasons grow faint. Those that raised it, or made it worse, explain it.
-    keeps_reasons = known.reasons and not (alert.worse and alert.records >= known.records)
-    return replace(merged, reasons=known.reasons if keeps_reasons else alert.reasons or known.reasons)
+    revised = (new.source, new.pattern) != (known.source, known.pattern)
+    reasons = new.reasons if later is new and (alert.worse or revised) else ()
+    if not reasons and merged.source == known.source:
+        reasons = known.reasons or (new.reasons if new.source == known.source else ())
+    # These can be taken back: readings go wrong again, and a revised pattern may have no technique.
+    return replace(merged, reasons=reasons, recovered=later.recovered, technique=later.technique)
 
 
 def _end(db: Connection, incident: Incident, when: float, why: str | None) -> None:
@@ -113,11 +164,3 @@ def _tell(db: Connection, number: int, text: str) -> None:
     told = [each.text for each in incidents.events(db, number) if each.kind == "gateway"]
     if text not in told and len(told) < _MAX_EVENTS:
         incidents.add_event(db, number, "gateway", text)
-
-
-def _moment(text: str) -> float:
-    try:
-        seconds = parse_time(text)
-    except BadInput:
-        return time.time()
-    return seconds if PLAUSIBLE_TIMES[0] < seconds < PLAUSIBLE_TIMES[1] else time.time()

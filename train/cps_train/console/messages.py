@@ -15,9 +15,12 @@ from msgspec.structs import FieldInfo
 from cps_edge.alerts.alert import SEVERITIES, Severity
 from cps_edge.alerts.evidence import MAX_PUBLISHED_RECORDS
 from cps_edge.errors import BadInput, printable
+from cps_edge.input.clock import parse_time
 
 MAX_PAYLOAD = 1_000_000
 MAX_ALERT = 100_000
+PLAUSIBLE_TIMES = (86_400, 32e9)
+"""Windows has no local time outside these."""
 _LONGEST_TEXT = 1_000
 _Message = TypeVar("_Message", bound=Struct)
 Count = Annotated[int, Meta(ge=0, le=2**53)]
@@ -38,9 +41,36 @@ class Series(Struct):
     high: list[float | None] = []
 
 
-class Trend(Struct):
+class Track(Struct):
+    source: str
+    field: str
     times: list[float]
-    fields: dict[str, Series]
+    values: list[float | None]
+
+
+class SentCommand(Struct):
+    time: float
+    source: str
+    values: dict[str, bool | float | str | None]
+
+
+class Trend(Struct):
+    times: list[float] = []
+    fields: dict[str, Series] = {}
+    witnesses: tuple[Track, ...] = ()
+    commands: tuple[SentCommand, ...] = ()
+
+
+class Finding(Struct):
+    time: str
+    source: str
+    reason: Reason
+
+
+class Findings(Struct):
+    first: Finding
+    worst: Finding
+    latest: Finding
 
 
 class Alert(Struct, omit_defaults=True, kw_only=True):
@@ -49,9 +79,13 @@ class Alert(Struct, omit_defaults=True, kw_only=True):
     state: Literal["open", "update", "close"]
     incident: str
     source: str
+    sources: tuple[str, ...] = ()
     label: str
+    pattern: str | None = None
     time: str = ""
     started: str = ""
+    recovered: str | None = None
+    last_heard: str | None = None
     attack: bool = False
     severity: Severity | None = None
     worse: bool = False
@@ -59,6 +93,7 @@ class Alert(Struct, omit_defaults=True, kw_only=True):
     confidence: float | None = None
     fields: tuple[str, ...] = ()
     reasons: tuple[Reason, ...] = ()
+    findings: Findings | None = None
     trend: Trend | None = None
     closest: str | None = None
     technique: str | None = None
@@ -68,11 +103,18 @@ class Alert(Struct, omit_defaults=True, kw_only=True):
     evidence: str | None = None
     health: bool = False
     trial: bool = False
+    sequence: str | None = None
+    number: Count = 0
 
     @property
     def rank(self) -> int:
         """Its severity's position. Older gateways send none."""
         return SEVERITIES.index(self.severity or ("high" if self.attack else "medium"))
+
+    @property
+    def others(self) -> list[str]:
+        """The sources that are involved, other than the likeliest cause."""
+        return [each for each in dict.fromkeys(self.sources) if each != self.source]
 
 
 class Listing(Struct):
@@ -88,6 +130,7 @@ class Device(Struct):
     new: bool = False
     seconds_ago: float | None = None
     drifting: tuple[str, ...] = ()
+    unguarded: tuple[str, ...] = ()
 
 
 class Mute(Struct):
@@ -95,6 +138,11 @@ class Mute(Struct):
     source: str | None = None
     label: str | None = None
     field: str | None = None
+
+
+class Numbering(Struct):
+    sequence: str
+    number: Count
 
 
 class Status(Struct, omit_defaults=True):
@@ -106,6 +154,7 @@ class Status(Struct, omit_defaults=True):
     uptime: float | None = None
     shadow: bool = False
     open_incidents: Count | None = None
+    latest_alert: Numbering | None = None
     watched_sources: Count = 0
     notes: tuple[str, ...] = ()
     mutes: tuple[Mute, ...] = ()
@@ -143,6 +192,19 @@ def read(payload: bytes, kind: type[_Message]) -> _Message:
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise BadInput("it is not a JSON object") from None
     return kind(**found)
+
+
+def moment(text: str | None) -> float | None:
+    """A time that a gateway wrote, in epoch seconds, unless it is unreadable or implausible."""
+    try:
+        seconds = parse_time(text or "")
+    except BadInput:
+        return None
+    return seconds if is_plausible(seconds) else None
+
+
+def is_plausible(seconds: float) -> bool:
+    return PLAUSIBLE_TIMES[0] < seconds < PLAUSIBLE_TIMES[1]
 
 
 @cache

@@ -1,11 +1,13 @@
 """The console's side of the broker. A message is acknowledged only once it is on the disk."""
 
 import logging
+import math
 import secrets
 import sqlite3
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from sqlite3 import Connection
 
 from msgspec.structs import replace
@@ -19,13 +21,13 @@ from cps_edge.mqtt.failures import ConnectionFailed, Refused
 from cps_edge.mqtt.session import Session
 from cps_edge.mqtt.topics import NAME, Inputs
 from cps_edge.service.rate_limit import TokenBucket
-from cps_train.console import incidents, intake
+from cps_train.console import gaps, incidents, intake
 from cps_train.console.database import Database
 from cps_train.console.gateways import MAX_GATEWAYS, Gateways
 from cps_train.console.incidents import CONSOLE, Incident
 from cps_train.console.messages import MAX_PAYLOAD, Alert, Listing, Part, Status, read
 from cps_train.console.settings import Settings
-from cps_train.console.words import why_down
+from cps_train.console.words import plural, why_down
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,8 @@ _TICK_SECONDS = 0.25
 _RETRY_SECONDS = 2.0
 _CAUGHT_UP_SECONDS = 2.0
 """With no alert for so long, the broker's backlog is over and a gateway's list can be trusted."""
+_GAP_SECONDS = 10.0
+"""A status can overtake the alerts that it counts. If none has come for so long, they are lost."""
 _PRUNE_SECONDS = 60.0
 _MESSAGES_AT_ONCE = 200
 _LOSSES = {
@@ -55,6 +59,8 @@ class Subscriber:
     ) -> None:
         self.problem: str | None = f"is still connecting to {settings.address}"
         """Why the console is not hearing the gateways."""
+        self.unwritable = False
+        """The problem is the database."""
         self.unreadable, self.latest_unreadable = 0, ""
         self._settings, self._database, self._gateways, self._on_news = settings, database, gateways, on_news
         self._login = Login(f"cps-console-{database.token('client')[:11]}", MAX_PAYLOAD, keep_session=True)
@@ -62,6 +68,10 @@ class Subscriber:
         self._listings: dict[str, Listing] = {}
         self._doubted: dict[str, float] = {}
         """Gateways whose alerts may have been missed, and when their lists can be trusted."""
+        self._gaps_due = math.inf
+        self._outage: Alert | None = None
+        """About the database, until it has been written again for a while."""
+        self._outage_span = (0.0, 0.0)
         self._down_since: dict[tuple[str, str], float] = {}
         self._connections, self._prune_at, self._was_let_in = 0, 0.0, False
         with database.transaction() as db:
@@ -77,12 +87,41 @@ class Subscriber:
             except sqlite3.Error as error:
                 # What was not stored is not acknowledged either, so the broker will bring it again.
                 self._lose(f"cannot write to {self._settings.database}: {error}")
-                self._arrived.clear()
+                self._notify_unstored()
                 if self._session.connection:
                     self._session.connection.abandon()
                 self._session, self._connections = self._new_session(), 0
-                time.sleep(_RETRY_SECONDS)
         self._session.close()
+
+    def _notify_unstored(self) -> None:
+        """Listen on until the next try at the database, so that people hear of incidents all the same."""
+        now, self.unwritable = time.monotonic(), True
+        self._outage_span = self._outage_span[0] if self._outage else now, now
+        self._outage = self._outage or _own_alert(
+            "console", "storage-failed", "critical", f"The console {self.problem}."
+        )
+        if now - self._outage_span[0] >= GRACE_SECONDS:
+            with self._database.transaction() as db:
+                self._on_news(db, intake.unstored(CONSOLE, self._outage))
+        with suppress(ConnectionFailed):
+            while time.monotonic() < now + _RETRY_SECONDS:
+                self._notify_of_arrivals()
+                self._session.exchange(_TICK_SECONDS)
+                self._session.inbox.pop_all()
+        self._notify_of_arrivals()
+        time.sleep(max(0.0, now + _RETRY_SECONDS - time.monotonic()))
+
+    def _notify_of_arrivals(self) -> None:
+        """A broker holds alerts back once a few are unacknowledged, but the lists of open ones still come."""
+        for message in self._arrived:
+            _, gateway, topic = message.topic.split("/")
+            if topic in ("alerts", "incidents") and NAME.fullmatch(gateway):
+                with suppress(BadInput, sqlite3.Error), self._database.transaction() as db:
+                    payload = message.payload
+                    for alert in [read(payload, Alert)] if topic == "alerts" else read(payload, Listing).open:
+                        if news := intake.unstored_news(db, gateway, alert):
+                            self._on_news(db, news)
+        self._arrived.clear()
 
     def _new_session(self) -> Session:
         readers = {
@@ -106,6 +145,7 @@ class Subscriber:
             self._connections = session.counters["connections"]
             self._listings.clear()
             self._gateways.connected(True)
+            self._gaps_due = time.monotonic() + _GAP_SECONDS
         while self._arrived:
             with self._database.transaction() as db:
                 for message in self._arrived[:_MESSAGES_AT_ONCE]:
@@ -116,8 +156,10 @@ class Subscriber:
         with self._database.transaction() as db:
             if session.online and self.problem:
                 db.execute("REPLACE INTO facts VALUES ('session', '')")
+                db.commit()
                 log.info("Listening to the gateways at %s.", self._settings.address)
                 self.problem, self._has_session, self._was_let_in = None, True, True
+                self.unwritable = False
             self._catch_up(db)
             self._watch(db)
         if time.monotonic() >= self._prune_at and not self._database.prune(
@@ -128,7 +170,7 @@ class Subscriber:
     def _lose(self, problem: str) -> None:
         if problem != self.problem:
             log.warning("The console %s. It keeps trying.", problem)
-        self.problem = problem
+        self.problem, self.unwritable = problem, False
         self._gateways.connected(False)
 
     def _take(self, db: Connection, message: Message) -> None:
@@ -153,7 +195,10 @@ class Subscriber:
     def _take_from(self, db: Connection, gateway: str, topic: str, message: Message) -> None:
         doubted = gateway in self._doubted
         if topic == "alerts":
-            self._take_alert(db, gateway, read(message.payload, Alert))
+            alert = read(message.payload, Alert)
+            self._take_alert(db, gateway, alert)
+            if alert.sequence and gaps.note(db, gateway, alert.sequence, alert.number, arrived=True):
+                self._gaps_due = time.monotonic() + _GAP_SECONDS
         elif topic == "evidence":
             intake.take_part(db, gateway, read(message.payload, Part))
         elif topic == "incidents":
@@ -165,6 +210,9 @@ class Subscriber:
             doubted = self._gateways.take(db, gateway, status, message.retained)
             if doubted and status.open_incidents == 0:
                 self._listings.setdefault(gateway, Listing([]))
+            latest = status.latest_alert
+            if latest and gaps.note(db, gateway, latest.sequence, latest.number, arrived=False):
+                self._gaps_due = time.monotonic() + _GAP_SECONDS
         if doubted:
             self._doubted[gateway] = time.monotonic() + _CAUGHT_UP_SECONDS
 
@@ -173,20 +221,40 @@ class Subscriber:
             self._on_news(db, news)
 
     def _catch_up(self, db: Connection) -> None:
-        for gateway in [name for name, due in self._doubted.items() if time.monotonic() >= due]:
+        now = time.monotonic()
+        for gateway in [name for name, due in self._doubted.items() if now >= due]:
             del self._doubted[gateway]
             if listing := self._listings.get(gateway):
                 for news in intake.take_listing(db, gateway, listing):
                     self._on_news(db, news)
         for counter, cause in _LOSSES.items():
             if self._session.counters.pop(counter, 0):
-                detail = f"{cause} Incidents that are still open have been caught up with."
-                self._raise(db, "console", "alerts-missed", "medium", detail, over=True)
+                db.execute("REPLACE INTO facts VALUES ('loss', ?)", (cause,))
+        if now >= self._gaps_due and not self.problem:
+            self._admit_losses(db)
+            self._gaps_due = math.inf
+        if self._outage and not self.problem and now - self._outage_span[1] >= GRACE_SECONDS:
+            if self._outage_span[1] - self._outage_span[0] >= GRACE_SECONDS:
+                self._take_ended(db, self._outage)
+            self._outage = None
+
+    def _admit_losses(self, db: Connection) -> None:
+        """By the gateways' numbers, and by the broker's behaviour for gateways that send none."""
+        missed = gaps.give_up(db)
+        said = [
+            f"{plural(count, 'alert')} of gateway {name} never arrived." for name, count in missed.items()
+        ]
+        said += [cause for (cause,) in db.execute("SELECT value FROM facts WHERE name = 'loss'")]
+        if said:
+            db.execute("DELETE FROM facts WHERE name = 'loss'")
+            self._doubted |= dict.fromkeys(missed, time.monotonic())
+            detail = " ".join([*said, "Incidents that are still open have been caught up with."])
+            self._take_ended(db, _own_alert("console", "alerts-missed", "medium", detail))
 
     def _watch(self, db: Connection) -> None:
         """Raise what no gateway can: that it is dead, or that the broker is."""
         down, unsure = {}, set()
-        if self.problem:
+        if self.problem and not self.unwritable:
             down["console", "broker-lost"] = f"The console {self.problem}."
         for gateway, state in self._gateways.listed():
             if state == "unknown":
@@ -203,21 +271,21 @@ class Subscriber:
                 self._take_alert(db, CONSOLE, replace(each.alert, state="close"))
         for (source, label), detail in down.items():
             if now - self._down_since[source, label] >= GRACE_SECONDS:
-                self._raise(db, source, label, "critical", detail)
+                self._take_alert(db, CONSOLE, _own_alert(source, label, "critical", detail))
 
-    def _raise(
-        self, db: Connection, source: str, label: str, severity: Severity, detail: str, over: bool = False
-    ) -> None:
-        alert = Alert(
-            state="open",
-            incident=secrets.token_hex(8),
-            source=source,
-            label=label,
-            started=format_time(time.time()),
-            severity=severity,
-            detail=detail,
-            health=True,
-        )
+    def _take_ended(self, db: Connection, alert: Alert) -> None:
         self._take_alert(db, CONSOLE, alert)
-        if over:
-            self._take_alert(db, CONSOLE, replace(alert, state="close"))
+        self._take_alert(db, CONSOLE, replace(alert, state="close"))
+
+
+def _own_alert(source: str, label: str, severity: Severity, detail: str) -> Alert:
+    return Alert(
+        state="open",
+        incident=secrets.token_hex(8),
+        source=source,
+        label=label,
+        started=format_time(time.time()),
+        severity=severity,
+        detail=detail,
+        health=True,
+    )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from cps_edge.model.manifest import UNKNOWN
-from cps_train.console.messages import Alert, Reason, Status
+from cps_train.console.messages import Alert, Finding, Reason, SentCommand, Status
 
 _LOST = "Records of that time were not judged."
 _HEALTH = {
@@ -16,6 +16,10 @@ _HEALTH = {
     "broker-lost": (
         "Console lost the broker",
         "No alert can reach this page meanwhile. Check the broker and the network.",
+    ),
+    "storage-failed": (
+        "Console cannot store alerts",
+        "Make room on its disk. Meanwhile it still notifies, and its pages are out of date.",
     ),
     "alerts-missed": (
         "Console may have missed alerts",
@@ -48,24 +52,84 @@ _HEALTH = {
     "several-streams": ("Two devices fit a model of one", ""),
     "evidence-failed": ("Gateway cannot save evidence", "Alerts go on as usual."),
     "incidents-lost": ("Gateway lost track of incidents in a crash", ""),
+    "unguarded": (
+        "Device has lost its witnesses",
+        "The devices that vouch for these fields are away, so a false reading could pass. Check them first.",
+    ),
+    "new-field": ("Unknown field", "Check whether the device's firmware or tags changed."),
+    "wrong-source": (
+        "Message claims to be from another device",
+        "Check who publishes on its topic, and whether the device was renamed.",
+    ),
+    "input-damaged": ("Device's messages are damaged", "Check its firmware and what passes its messages on."),
+    "time-jumped": ("A device's clock jumped ahead", "Its clock was set, or its times are forged."),
+    "clock-unset": ("Gateway's clock is not set", "Check its time server."),
+    "state-lost": ("Gateway could not read its saved state", "Check its disk."),
 }
-DEVICE_STATES = {
-    "ok": "Normal",
-    "waiting": "Not heard yet",
-    "silent": "Silent",
-    "rejected": "Data unreadable",
-    "no-kind": "Unknown device",
+_PATTERNS = {
+    "frozen": (
+        "Frozen reading of {field}",
+        "the instrument and its wiring. Read {field} on the spot, since the value shown may be stale.",
+        "The reading stands still, as it never did in normal history. The plant may be moving unseen.",
+    ),
+    "replay": (
+        "Replayed readings of {field}",
+        "who publishes on this device's topic. Read {field} on the spot.",
+        "The readings repeat earlier ones, which a real instrument does not do. They may hide something.",
+    ),
+    "false-reading": (
+        "False reading of {field}",
+        "the instrument, against a local gauge. Do not act on {field} until then.",
+        "The reading disagrees with others that agree among themselves, so the plant itself is probably "
+        "as they say. The instrument is faulty, or its messages are forged.",
+    ),
+    "process-change": (
+        "Real change in {fields}",
+        "the plant itself, for a leak, a blockage, or a valve or machine in the wrong state.",
+        "The readings agree with each other, so the instruments are probably right: the plant has changed.",
+    ),
+    "setting-change": (
+        "Unusual setting of {field}",
+        "who changed {field}, and whether that was planned.",
+        "A setpoint or parameter has a value that it did not have in normal history.",
+    ),
+    "unexpected-command": (
+        "Unexpected command",
+        "who sent the command, and what it has done to the plant.",
+        "The command is new, or came when it never did in normal history.",
+    ),
+    "command-ignored": (
+        "Command had no effect",
+        "the actuator: whether it is stuck, without power or in manual.",
+        "The usual response did not follow. The actuator did not move, or the command never reached it.",
+    ),
+    "flood": (
+        "Flood of messages",
+        "who publishes on this device's topic. The broker's log names its clients.",
+        "Messages come far faster than they did in normal history.",
+    ),
 }
+"""Each one's title, what to check first, and what it means."""
+_UNCLEAR = (
+    "Unusual {fields}",
+    "whether work is going on there. Then compare {field} with a local gauge.",
+    "The device is not behaving as it did when the model learned it. The cause can be an attack, "
+    "a fault, or work that the model has not seen before.",
+)
 _NAMED_FIELDS = 3
 
 
 def title(alert: Alert) -> str:
     if alert.health:
-        return _HEALTH.get(alert.label, (alert.label,))[0]
+        name = _HEALTH.get(alert.label, (alert.label,))[0]
+        return f"{name}, and {len(alert.others):,} more like it" if alert.others else name
     if alert.label != UNKNOWN:
         return f"{'Attack' if alert.attack else 'Fault'}: {alert.label}"
-    fields = [each.field for each in alert.reasons] or alert.fields
-    return f"Unusual {_listed(fields)}" if fields else "Unusual behaviour"
+    return _about_pattern(alert)[0]
+
+
+def check_first(alert: Alert) -> str:
+    return "" if alert.health else f"Check first: {_about_pattern(alert)[1]}"
 
 
 def meaning(alert: Alert) -> str:
@@ -74,10 +138,30 @@ def meaning(alert: Alert) -> str:
     if alert.label != UNKNOWN:
         return f"It looks like {alert.label}, which the model was taught to recognise."
     closest = f" Of the attacks that it was taught, the nearest is {alert.closest}." if alert.closest else ""
-    return (
-        "The device is not behaving as it did when the model learned it. The cause can be an attack, "
-        f"a fault, or work that the model has not seen before.{closest}"
+    return _about_pattern(alert)[2] + closest
+
+
+def _about_pattern(alert: Alert) -> list[str]:
+    own = [each.reason.field for _, each in findings(alert) if each.source == alert.source]
+    fields = list(dict.fromkeys([*own[:1], *(each.field for each in alert.reasons)])) or alert.fields
+    names = {"field": fields[0] if fields else "its values", "fields": listed(fields or ["behaviour"])}
+    return [each.format_map(names) for each in _PATTERNS.get(alert.pattern or "", _UNCLEAR)]
+
+
+def findings(alert: Alert) -> list[tuple[str, Finding]]:
+    """The first, the worst and the latest, each under its name. One that is several of them comes once."""
+    if not (found := alert.findings):
+        return []
+    named = {"first": found.first, "worst": found.worst, "latest": found.latest}
+    names = {listed([name for name in named if named[name] == each]): each for each in named.values()}
+    return [(name.capitalize(), each) for name, each in names.items()]
+
+
+def command(sent: SentCommand) -> str:
+    values = (
+        f"{name} = {'nothing' if value is None else number(value)}" for name, value in sent.values.items()
     )
+    return ", ".join(values)
 
 
 def finding(reason: Reason) -> str:
@@ -92,16 +176,19 @@ def finding(reason: Reason) -> str:
                 return f"{seen}, {'above' if value > high else 'below'} the expected {span}."
             return f"{seen}." if reason.detail else f"{seen}: in its range of {span}, but unusual just then."
         case str(), usual if usual:
-            return f"{seen}; it is usually {_listed([number(each or 0) for each in usual], 'or')}."
+            return f"{seen}; it is usually {listed([number(each or 0) for each in usual], 'or')}."
     return f"{seen}."
 
 
 def summary(alert: Alert) -> str:
     """One line, for lists and notifications."""
-    if not alert.reasons:
+    if worst := alert.findings and alert.findings.worst:
+        reason, where = worst.reason, f"On {worst.source}, " * (worst.source != alert.source)
+    elif alert.reasons:
+        reason, where = alert.reasons[0], ""
+    else:
         return alert.detail or ""
-    first = alert.reasons[0]
-    return finding(first) if first.expected or not first.detail else f"{finding(first)} {first.detail}"
+    return where + finding(reason) + f" {reason.detail}" * bool(reason.detail and not reason.expected)
 
 
 def why_down(status: Status, state: str) -> str:
@@ -111,7 +198,7 @@ def why_down(status: Status, state: str) -> str:
 
 
 def number(value: float | str) -> str:
-    return value if isinstance(value, str) else f"{value:.9g}"
+    return str(value) if isinstance(value, str | bool) else f"{value:.9g}"
 
 
 def plural(count: int, noun: str) -> str:
@@ -127,7 +214,7 @@ def _span(low: float, high: float, value: float) -> str:
     return f"{number(round(low, decimals) + 0)} to {number(round(high, decimals) + 0)}"
 
 
-def _listed(names: Sequence[str], last: str = "and") -> str:
+def listed(names: Sequence[str], last: str = "and") -> str:
     if len(names) > _NAMED_FIELDS:
         names = [*names[:_NAMED_FIELDS], f"{len(names) - _NAMED_FIELDS} more"]
     return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else names[0]

@@ -1,11 +1,12 @@
 """The web application."""
 
 import mimetypes
+import sqlite3
 import time
 
 from flask import Flask, render_template, request
 from werkzeug import Response
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import HTTPException, ServiceUnavailable
 
 from cps_train.console import words
 from cps_train.console.console import Console
@@ -24,10 +25,11 @@ def create_app(console: Console, password: str | None) -> Flask:
     app = Flask(__name__)
     app.extensions["console"] = console
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST
-    Guard(app, console.settings, password, console.database.token("cookies"))
+    Guard(app, console.settings, password, console.database)
     for module in (overview, incident, history, teach, notify):
         app.register_blueprint(module.pages)
     app.register_error_handler(HTTPException, _explain)
+    app.register_error_handler(sqlite3.OperationalError, _not_saved)
 
     def site_now() -> overview.Standing:
         with console.database.transaction() as db:
@@ -39,6 +41,10 @@ def create_app(console: Console, password: str | None) -> Flask:
     templates.globals.update(console=console, site_now=site_now, words=words, now=time.time)
     templates.globals.update(CONSOLE=CONSOLE, FALSE=FALSE)
     return app
+
+
+def _not_saved(error: sqlite3.OperationalError) -> Response:
+    return _explain(ServiceUnavailable(f"The console cannot use its database: {error}."))
 
 
 def _explain(error: HTTPException) -> Response:

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import secrets
 import socket
+import time
 from datetime import timedelta
 from urllib.parse import urlsplit
 
@@ -12,6 +13,7 @@ from werkzeug import Response
 
 from cps_edge.hosts import as_address, is_loopback
 from cps_edge.service.rate_limit import TokenBucket
+from cps_train.console.database import Database
 from cps_train.console.settings import Settings
 
 _HEADERS = {
@@ -23,32 +25,39 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
 }
 _GUESSES, _GUESSES_A_SECOND = 10, 1 / 6
+_LIFETIME = timedelta(days=30)
+"""Of a cookie, from its last use."""
 
 
 class Guard:
-    def __init__(self, app: Flask, settings: Settings, password: str | None, secret: str) -> None:
-        self._settings, self._password = settings, password
+    def __init__(self, app: Flask, settings: Settings, password: str | None, database: Database) -> None:
+        self._settings, self._password, self._database = settings, password, database
+        with database.transaction() as db:
+            self._signed_out = {token for (token,) in db.execute("SELECT token FROM signed_out")}
         self._names = {urlsplit(settings.link).hostname, settings.host.lower()}
         if not is_loopback(settings.host):
             self._names.add(socket.gethostname().lower())
         self._guesses, self._may_guess = TokenBucket(_GUESSES, _GUESSES_A_SECOND), True
         # A new password signs everyone out.
+        secret = database.token("cookies")
         app.secret_key = hmac.digest(secret.encode(), (password or "").encode(), hashlib.sha256)
         app.config.update(
             SESSION_COOKIE_NAME=f"cps-console-{settings.port}",
             SESSION_COOKIE_SAMESITE="Lax",
             SESSION_COOKIE_SECURE=settings.link.startswith("https:"),
-            PERMANENT_SESSION_LIFETIME=timedelta(days=30),
+            PERMANENT_SESSION_LIFETIME=_LIFETIME,
         )
         app.before_request(self._check)
         app.after_request(_add_headers)
         app.add_url_rule("/login", "login", self._login, methods=["GET", "POST"])
-        app.add_url_rule("/logout", "logout", _logout, methods=["POST"])
+        app.add_url_rule("/logout", "logout", self._logout, methods=["POST"])
         app.jinja_env.globals.update(form_token=_form_token, has_password=bool(password))
 
     def _check(self) -> Response | None:
         if not self._is_ours(request.host):
             abort(400, "The console does not answer to this name. If it should, start it with --url.")
+        if session.get("token") in self._signed_out:
+            session.clear()
         if request.method not in ("GET", "HEAD"):
             self._check_form()
         if not self._password or session.get("signed_in") or request.endpoint in ("static", "login"):
@@ -95,17 +104,23 @@ class Guard:
             render_template("login.html", wrong=wrong), 403 if wrong else 200, mimetype="text/html"
         )
 
+    def _logout(self) -> Response:
+        """A copy of the cookie stays well signed, so its token is refused until the copy has expired."""
+        if session.get("signed_in"):
+            self._signed_out.add(session["token"])
+            with self._database.transaction() as db:
+                expired = time.time() - 2 * _LIFETIME.total_seconds()
+                db.execute("DELETE FROM signed_out WHERE time < ?", (expired,))
+                db.execute("REPLACE INTO signed_out VALUES (?, ?)", (session["token"], time.time()))
+        session.clear()
+        return redirect("/", 303)
+
 
 def go_back(default: str = "/") -> Response:
     """To the page that the request names, if that is one of the console's."""
     back = request.values.get("back", "")
     ours = back.startswith("/") and not back.startswith(("//", "/\\")) and back.isprintable()
     return redirect(back if ours else default, 303)
-
-
-def _logout() -> Response:
-    session.clear()
-    return redirect("/", 303)
 
 
 def _form_token() -> str:

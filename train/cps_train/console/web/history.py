@@ -3,16 +3,19 @@
 import csv
 import io
 import re
+import time
 from collections.abc import Iterator, Sequence
+from datetime import date, timedelta
 from typing import Any
 
 import msgspec
 from flask import Blueprint, abort, render_template, request, stream_with_context
 from werkzeug import Response
 
-from cps_edge.input.clock import DAY, format_time
+from cps_edge.input.clock import format_time
 from cps_train.console import incidents, words
 from cps_train.console.incidents import STATES, Incident, Search
+from cps_train.console.messages import moment
 from cps_train.console.web.clock import from_input, local
 from cps_train.console.web.current import console
 
@@ -25,6 +28,7 @@ _FORMULA = re.compile(r'(^|[;\t\r\n])(?=[ "]*[=+\-@])')
 _COLUMNS = (
     *("id", "started", "ended", "state", "severity", "gateway", "source", "label", "title", "summary"),
     *("fields", "records", "health", "trial", "acknowledged", "judgement", "notes"),
+    *("pattern", "sources", "recovered"),
 )
 
 
@@ -37,8 +41,25 @@ def page() -> str:
         found = incidents.load(db, numbers[(current - 1) * PAGE : current * PAGE])
     asked = {key: value for key in ("device", "state", "from", "to") if (value := request.args.get(key))}
     return render_template(
-        "history.html", found=found, total=len(numbers), page=current, last=last, asked=asked, states=STATES
+        "history.html",
+        found=found,
+        total=len(numbers),
+        page=current,
+        last=last,
+        asked=asked,
+        states=STATES,
+        periods=_periods(),
     )
+
+
+def _periods() -> dict[str, dict[str, str]]:
+    """Each one's name, and its bounds in the reader's own days."""
+    today = local(time.time()).date()
+    days_ago = {"Today": (0, 0), "Yesterday": (1, 1), "Last 7 days": (6, 0), "Last 30 days": (29, 0)}
+    return {
+        name: {"from": str(today - timedelta(first)), "to": str(today - timedelta(last))}
+        for name, (first, last) in days_ago.items()
+    }
 
 
 @pages.get("/history.csv")
@@ -67,7 +88,9 @@ def as_json() -> Response:
         abort(400, f"`limit` must be from 1 to {MAX_LIMIT}, and `offset` 0 or more.")
     found = [_described(*each) for each in _with_notes(numbers[offset : offset + limit])]
     headers = {"X-Total-Count": str(len(numbers))}
-    return Response(msgspec.json.encode(found), headers=headers, mimetype="application/json")
+    # While alerts cannot be stored the list is out of date, and whatever monitors the console must notice.
+    status = 503 if console().subscriber.unwritable else 200
+    return Response(msgspec.json.encode(found), status, headers, mimetype="application/json")
 
 
 def _matching() -> list[int]:
@@ -83,10 +106,16 @@ def _bound(key: str) -> float | None:
     if not (text := request.args.get(key, "").strip()):
         return None
     try:
-        whole_day = key == "to" and len(text) <= len("2027-03-01")
-        return from_input(text) + whole_day * (DAY - 0.001)
+        return _end_of(text) if key == "to" else from_input(text)
     except (ValueError, OverflowError, OSError):
         abort(400, f"`{key}` must be a time such as 2027-03-01 or 2027-03-01T18:00.")
+
+
+def _end_of(text: str) -> float:
+    """A day, a minute or a second counts to its end. Not every day has 24 hours."""
+    if len(text) <= len("2027-03-01"):
+        return from_input(str(date.fromisoformat(text) + timedelta(1)))
+    return from_input(text) + (1 if re.search(r"[T ]\d\d:?\d\d:?\d\d", text) else 60)
 
 
 def _with_notes(numbers: Sequence[int]) -> list[tuple[Incident, list[str]]]:
@@ -104,6 +133,7 @@ def _described(incident: Incident, notes: list[str]) -> dict[str, Any]:
         "incident": incident.incident,
         "gateway": incident.gateway,
         "source": incident.source,
+        "sources": [incident.source, *alert.others],
         "state": "open" if incident.ended is None else "ended",
         "severity": incident.severity,
         "label": alert.label,
@@ -113,6 +143,7 @@ def _described(incident: Incident, notes: list[str]) -> dict[str, Any]:
         "judgement": incident.judgement,
         "notes": notes,
         **{key: getattr(alert, key) for key in ("attack", "records", "fields", "reasons", "detail", "model")},
+        **{key: getattr(alert, key) for key in ("pattern", "technique", "findings", "recovered")},
         "health": bool(incident.health),
         "trial": bool(incident.trial),
     }
@@ -121,9 +152,11 @@ def _described(incident: Incident, notes: list[str]) -> dict[str, Any]:
 def _row(incident: Incident, notes: list[str]) -> list[str]:
     cells = _described(incident, notes) | {
         "fields": ", ".join(incident.alert.fields),
+        "sources": ", ".join([incident.source, *incident.alert.others]),
         "notes": "\n".join(notes),
     }
-    cells |= {key: local(at).isoformat(" ", "seconds") for key in _TIMES if (at := getattr(incident, key))}
+    times = {key: getattr(incident, key) for key in _TIMES} | {"recovered": moment(incident.alert.recovered)}
+    cells |= {key: local(at).isoformat(" ", "seconds") for key, at in times.items() if at}
     return [_inert("" if cells[key] is None else str(cells[key])) for key in _COLUMNS]
 
 

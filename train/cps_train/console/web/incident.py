@@ -12,6 +12,7 @@ from cps_edge.model.manifest import UNKNOWN, Coverage
 from cps_edge.routing import Router
 from cps_train.console import incidents
 from cps_train.console.incidents import CONSOLE, FALSE, Incident
+from cps_train.console.messages import is_plausible
 from cps_train.console.trends import load_trend
 from cps_train.console.web.clock import local
 from cps_train.console.web.current import console
@@ -53,6 +54,7 @@ def show(id_: str) -> str:
         events=events,
         has_records=bool(records),
         plots=plots(incident, trend, records),
+        commands=[each for each in trend.commands if is_plausible(each.time)],
         known=known,
         attacks=sorted(attacks),
         hours=hours,
@@ -77,9 +79,11 @@ def change(id_: str) -> Response:
             case "unjudge":
                 incidents.judge(db, incident, None)
             case "note":
-                incidents.add_event(db, incident.number, "note", _note(request.form["text"]))
-            case "unnote":
-                incidents.remove_note(db, incident, request.form.get("event", 0, int) % 2**63)
+                incidents.add_note(db, incident, _note(request.form["text"]))
+            case "unnote" | "renote" as action:
+                incidents.show_note(
+                    db, incident, request.form.get("event", 0, int) % 2**63, action == "renote"
+                )
             case _:
                 abort(400, "That cannot be done with this incident.")
     return go_back(url_for(".show", id_=id_))

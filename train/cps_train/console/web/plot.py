@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import pairwise
+from itertools import groupby, pairwise
 from statistics import median
-from typing import Any
+from typing import Any, Literal
 
 from cps_edge.input.recording import TIME_KEY
 from cps_train.console import words
 from cps_train.console.incidents import Incident
-from cps_train.console.intake import PLAUSIBLE_TIMES
-from cps_train.console.trends import MAX_FIELDS, Point, Points
+from cps_train.console.messages import is_plausible
+from cps_train.console.trends import MAX_FIELDS, Point, WholeTrend, has_band
 from cps_train.console.web.clock import local
 
 _LEAD_IN = 25
@@ -25,46 +25,98 @@ _TIME_STEPS = (1, 2, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800
 _TICKS = 4
 
 Scale = Callable[[float], float]
+Band = Literal["Expected", "Normal range"] | None
 
 
 @dataclass(frozen=True)
 class Plot:
+    source: str
     field: str
     line: str
     band: str
     outside: str
     """Each is an SVG path."""
-    has_expectation: bool
-    """Otherwise the band is only its range in normal history."""
+    band_name: Band
+    band_has_gaps: bool
     began: float
     ended: float
+    commands: list[tuple[float, str]]
     times: list[tuple[float, str]]
     levels: list[tuple[float, str]]
     until: float
     zone: str
 
 
-def plots(incident: Incident, trend: Points, records: Sequence[dict[str, Any]]) -> list[Plot]:
+def plots(incident: Incident, trend: WholeTrend, records: Sequence[dict[str, Any]]) -> list[Plot]:
+    """The likeliest cause's fields and then the other sources', all on one axis of time."""
+    own = trend.points.get(incident.source, {})
+    names = list(dict.fromkeys([*(each.field for each in incident.alert.reasons), *own]))[:MAX_FIELDS]
+    series = {(incident.source, name): _recorded(name, own.get(name, []), records) for name in names}
+    for source, fields in trend.points.items():
+        if source != incident.source:
+            series |= {(source, name): points for name, points in fields.items()}
+    series = {key: _from_lead_in(points, incident.started) for key, points in series.items()}
+    series = {key: points for key, points in series.items() if any(_usable(each[1]) for each in points)}
+    if not series:
+        return []
+    # A slow witness reaches further back, and would squeeze the incident into a corner.
+    leading = [points for (source, _), points in series.items() if source == incident.source]
+    first = min(points[0][0] for points in leading or series.values())
+    span = first, max(first + 1, *(points[-1][0] for points in series.values()))
+    shown = {key: [each for each in points if each[0] >= first] for key, points in series.items()}
+    return [
+        _plot(*key, *_with_band(*key, points, incident), incident, trend, span)
+        for key, points in shown.items()
+        if any(_usable(each[1]) for each in points)
+    ]
+
+
+def _recorded(name: str, trend: list[Point], records: Sequence[dict[str, Any]]) -> list[Point]:
     """The alerts' trend, with the whole records where it has gaps. Either may be missing."""
-    reasons = {each.field: each for each in incident.alert.reasons}
-    found = []
-    for name in list(dict.fromkeys([*reasons, *trend]))[:MAX_FIELDS]:
-        usable = (row for row in records if _usable(row.get(TIME_KEY)) and _usable(row.get(name)))
-        recorded: list[Point] = [(row[TIME_KEY], row[name], None, None) for row in usable]
-        by_time = {round(each[0], 3): each for each in (*recorded, *trend.get(name, ()))}
-        points = [by_time[each] for each in sorted(by_time) if PLAUSIBLE_TIMES[0] < each < PLAUSIBLE_TIMES[1]]
-        points = points[max(0, sum(each[0] < incident.started for each in points) - _LEAD_IN) :]
-        has_expectation = any(each[2:] != (None, None) for each in points)
-        match reasons[name].normal if name in reasons and not has_expectation else ():
-            case float(low), float(high):
-                points = [(time, value, low, high) for time, value, *_ in points]
-        if any(_usable(each[1]) for each in points):
-            found.append(_plot(name, points, incident, has_expectation))
-    return found
+    usable = (row for row in records if _usable(row.get(TIME_KEY)) and _usable(row.get(name)))
+    recorded: list[Point] = [(row[TIME_KEY], row[name], None, None) for row in usable]
+    by_time = {round(each[0], 3): each for each in (*recorded, *trend)}
+    return [by_time[each] for each in sorted(by_time)]
 
 
-def _plot(name: str, points: list[Point], incident: Incident, has_expectation: bool) -> Plot:
-    first, last = points[0][0], max(points[-1][0], points[0][0] + 1)
+def _from_lead_in(points: list[Point], started: float) -> list[Point]:
+    points = [each for each in points if is_plausible(each[0])]
+    return points[max(0, sum(each[0] < started for each in points) - _LEAD_IN) :]
+
+
+def _with_band(source: str, name: str, points: list[Point], incident: Incident) -> tuple[list[Point], Band]:
+    if any(map(has_band, points)):
+        return _bridged(points), "Expected"
+    reasons = incident.alert.reasons if source == incident.source else ()
+    match next((each.normal for each in reasons if each.field == name), ()):
+        case float(low), float(high):
+            return [(time, value, low, high) for time, value, *_ in points], "Normal range"
+    return points, None
+
+
+def _bridged(points: list[Point]) -> list[Point]:
+    """Between its alerts a gateway does not say what it expected. A level band is carried across."""
+    runs = [list(run) for _, run in groupby(points, has_band)]
+    bands = {each[2:] for each in points if has_band(each)}
+    for at, run in enumerate(runs):
+        if not has_band(run[0]):
+            sides = {runs[at - 1][-1][2:], runs[at + 1][0][2:]} if 0 < at < len(runs) - 1 else bands
+            if len(sides) == 1:
+                (band,) = sides
+                runs[at] = [(time, value, *band) for time, value, *_ in run]
+    return [each for run in runs for each in run]
+
+
+def _plot(
+    source: str,
+    name: str,
+    points: list[Point],
+    band_name: Band,
+    incident: Incident,
+    trend: WholeTrend,
+    span: tuple[float, float],
+) -> Plot:
+    first, last = span
     numbers = [each for point in points for each in point[1:] if each is not None and _usable(each)]
     margin = max(_MARGIN * (max(numbers) - min(numbers)), 1e-5 * abs(numbers[0]), 1e-12)
     if min(numbers) == max(numbers):
@@ -81,17 +133,27 @@ def _plot(name: str, points: list[Point], incident: Incident, has_expectation: b
             line.append(f"L{at}" if joined and joined[1] is not None else f"M{at}h0")
             if (low is not None and value < low) or (high is not None and value > high):
                 outside.append(f"M{at}h0")
-        if joined and joined[2:] != (None, None) and (low, high) != (None, None):
-            (low_0, high_0), (low_1, high_1) = _sides(y, *joined[2:]), _sides(y, low, high)
-            band.append(f"M{x(joined[0])},{low_0}V{high_0}L{x(time)},{high_1}V{low_1}z")
+        if (
+            before
+            and has_band(before)
+            and (low, high) != (None, None)
+            and (joined or before[2:] == (low, high))
+        ):
+            (low_0, high_0), (low_1, high_1) = _sides(y, *before[2:]), _sides(y, low, high)
+            band.append(f"M{x(before[0])},{low_0}V{high_0}L{x(time)},{high_1}V{low_1}z")
     return Plot(
+        source=source,
         field=name,
         line="".join(line),
         band="".join(band),
         outside="".join(outside),
-        has_expectation=has_expectation,
+        band_name=band_name,
+        band_has_gaps=bool(band) and len(band) < len(points) - 1,
         began=x(incident.started),
-        ended=x(incident.ended or last),
+        ended=x(incident.until or last),
+        commands=[
+            (x(each.time), words.command(each)) for each in trend.commands if first <= each.time <= last
+        ],
         times=[(x(each), label) for each, label in _time_ticks(first, last)],
         levels=[(y(each), words.number(each)) for each in _level_ticks(bottom, top)],
         until=points[-1][0],

@@ -27,11 +27,9 @@ function swap(part, fresh) {
   }
 }
 
-async function refresh() {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE) });
-  if (response.redirected || response.status === 404) return location.reload();
-  if (!response.ok) throw new Error(response.statusText);
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+const parse = async (response) => new DOMParser().parseFromString(await response.text(), "text/html");
+
+function draw(page) {
   document.title = page.title;
   for (const [id, html] of drawn) {
     const fresh = page.getElementById(id);
@@ -40,6 +38,18 @@ async function refresh() {
       swap(document.getElementById(id), fresh);
     }
   }
+}
+
+// A page that was fetched before an answer was saved must not be drawn after it.
+let answers = 0;
+
+async function refresh() {
+  const before = answers;
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE) });
+  if (response.redirected || response.status === 404) return location.reload();
+  if (!response.ok) throw new Error(response.statusText);
+  const page = await parse(response);
+  if (answers === before) draw(page);
 }
 
 async function keepCurrent() {
@@ -51,6 +61,39 @@ async function keepCurrent() {
 }
 
 if (drawn.size) keepCurrent();
+
+// An answer is sent without leaving the page, which keeps its place and whatever else has been typed.
+async function answer(form, button) {
+  const body = new URLSearchParams(new FormData(form, button));
+  const response = await fetch(form.getAttribute("action"), { method: "POST", body, signal: AbortSignal.timeout(PATIENCE) });
+  const page = await parse(response);
+  if (!response.ok) return page.getElementById("cause").textContent;
+  if (new URL(response.url).pathname === "/login") return "Sign in again first.";
+  answers += 1;
+  form.reset();
+  // What grows above the answer must not move it on the screen.
+  const place = form.closest("section[id]")?.id;
+  const top = () => document.getElementById(place)?.getBoundingClientRect().top ?? 0;
+  const before = top();
+  draw(page);
+  if (scrollY) scrollBy(0, top() - before);
+}
+
+const sending = new Set();
+
+addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (!("answer" in form.dataset)) return;
+  event.preventDefault();
+  if (sending.has(form)) return;
+  sending.add(form);
+  const cause = await answer(form, event.submitter).catch(() => "The console did not answer.");
+  sending.delete(form);
+  Object.assign(document.getElementById("refused"), { hidden: !cause, textContent: cause ? `That was not saved. ${cause}` : "" });
+});
+
+// The second tap of a double tap would land on whatever has taken the button's place, such as Undo.
+addEventListener("click", (event) => event.detail > 1 && event.target.closest("[data-answer] button") && event.preventDefault());
 
 addEventListener("click", async ({ target }) => {
   if (!target.dataset?.copy) return;
