@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 # These go down as well as up.
-LEVELS = {"senders", "held_values", "streams"}
+LEVELS = {"senders", "held_values", "streams", "sparkplug_waiting"}
 # Prometheus pays for every series, and anyone who can publish can make up devices. A gateway lists those with
 # a problem first, and cps_sources_unlisted counts the ones that get no series.
 MAX_SOURCES = 500
@@ -27,6 +27,8 @@ def samples(status):
         yield "cps_open_incidents", status["open_incidents"], {}
         yield "cps_flagged_ratio", status["drift"]["flagged"], {}
         yield "cps_drifting_fields", len(status["drift"]["drifting"]), {}
+    for pattern, count in status.get("open_patterns", {}).items():
+        yield "cps_open_patterns", count, {"pattern": pattern}
     if "sources" in status:
         listed = list(status["sources"].items())[:MAX_SOURCES]
         yield "cps_sources_unlisted", status["watched_sources"] - len(listed), {}
@@ -38,6 +40,7 @@ def source_samples(source, labels):
     yield "cps_source_up", int(source["state"] == "ok"), labels
     yield "cps_source_records_total", source["records"], labels
     yield "cps_source_flagged_ratio", source.get("flagged", 0), labels
+    yield "cps_source_unguarded_fields", len(source.get("unguarded", ())), labels
     if "seconds_ago" in source:
         yield "cps_source_silence_seconds", source["seconds_ago"], labels
 

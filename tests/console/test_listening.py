@@ -212,7 +212,11 @@ def test_no_message_stops_the_console_or_breaks_a_page(rig, caplog):
         "trend": trend,
         "findings": dict.fromkeys(("first", "worst", "latest"), finding),
         "sources": ["sensors/tank", "sensors/pump"],
-        "pattern": "frozen", "recovered": ENDED, "last_heard": ENDED, "sequence": "s", "number": 3,
+        "pattern": "frozen",
+        "recovered": ENDED,
+        "last_heard": ENDED,
+        "sequence": "s",
+        "number": 3,
     }
     record = {"_source": "sensors/tank", "timestamp": 1803902460, "level": 9}
     rig.send(b"\xff", b"[" * 50_000, b'{"a":' * 5_000, b"x" * 1_500_000, b"[]", b"null")

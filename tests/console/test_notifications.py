@@ -64,7 +64,7 @@ def test_a_failure_is_shown_without_the_secret_and_retried_even_after_a_restart(
 
 
 @pytest.mark.parametrize(
-    ("limit", "title", "listed"), [(1600, 0, 5), (1024, 250, 3), (160, 0, 0), (67, 0, 0)]
+    ("limit", "title", "listed"), [(1600, 0, 4), (1024, 250, 3), (160, 0, 0), (67, 0, 0)]
 )
 def test_a_message_fits_its_service(start_rig, webhook, monkeypatch, limit, title, listed):
     for name, value in (("body_maxlen", limit), ("title_maxlen", title)):
@@ -74,7 +74,7 @@ def test_a_message_fits_its_service(start_rig, webhook, monkeypatch, limit, titl
     with rig.console.database.transaction() as db:
         for n in range(12):
             told = Alert(state="open", incident=f"n{n}", source=f"Kühlraum{n}", label="unknown")
-            told.severity, told.detail = "critical" if n == 7 else "high", "It is warm."
+            told.severity, told.detail = "critical" if n == 7 else "high", "It is warm. " * 6
             rig.console.notifier.queue(db, take_alert(db, "gw", told))
     text = " ".join(webhook.wait()[key] for key in ("title", "message")).strip()
     assert text.startswith("Critical: Kühlraum7: Unusu")

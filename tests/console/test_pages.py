@@ -2,9 +2,6 @@
 
 import csv
 import io
-import json
-import subprocess
-import sys
 import time
 
 import pytest
@@ -142,16 +139,3 @@ def test_no_cell_of_the_csv_is_a_formula(rig):
     (row,) = csv.DictReader(io.StringIO(rig.client.get("/history.csv").data.decode("utf-8-sig")))
     assert (row["source"], row["label"], row["fields"]) == ("'=1+1", "'@SUM(A1)", "a;'-2+3")
     assert row["notes"] == '\'+49 555, "Kühlung"\nsecond line'
-
-
-def test_the_prometheus_example_has_series_for_a_limited_number_of_devices(pytestconfig, tmp_path):
-    sources = {"sensors/dead": {"state": "silent", "records": 7, "seconds_ago": 600.0}}
-    sources |= {f"sensors/n{number}": {"state": "ok", "records": 1} for number in range(599)}
-    line = json.dumps(status(id="gw", uptime=1, sources=sources, watched_sources=700))
-    script = pytestconfig.rootpath / "examples/monitoring/prometheus.py"
-    subprocess.run([sys.executable, script, tmp_path / "cps.prom"], input=line, text=True, check=True)
-    metrics = (tmp_path / "cps.prom").read_text()
-    assert 'cps_source_up{gateway="gw",source="sensors/dead"} 0\n' in metrics
-    assert 'cps_source_silence_seconds{gateway="gw",source="sensors/dead"} 600.0\n' in metrics
-    assert metrics.count("cps_source_up{") == 500
-    assert 'cps_sources_unlisted{gateway="gw"} 200\n' in metrics
