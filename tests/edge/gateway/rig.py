@@ -42,7 +42,7 @@ import select, time
 clock, sleep, wait = time.monotonic, time.sleep, select.select
 time.monotonic = lambda: {times} * clock()
 time.sleep = lambda seconds: sleep(seconds / {times})
-select.select = lambda read, write, error, seconds=None: wait(read, write, error, seconds and seconds / {times})
+select.select = lambda reads, writes, errors, seconds: wait(reads, writes, errors, seconds / {times})
 {code}
 """)
 
