@@ -1,5 +1,6 @@
 """Times as plants write them, and as verdicts do."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -19,7 +20,9 @@ def parse_time(value: object) -> float:
     """Epoch seconds from ISO 8601 (UTC if it has no zone) or an epoch in s, ms, µs or ns."""
     if isinstance(value, str):
         value = _from_text(value.strip())
-    if isinstance(value, int | float) and not isinstance(value, bool):
+    if type(value) is float and 0 <= value < _LATEST:
+        return value
+    if isinstance(value, (int, float)) and not isinstance(value, bool):
         for per_second in (1, 10**3, 10**6, 10**9):
             if 0 <= value < _LATEST * per_second:
                 return value / per_second
@@ -27,10 +30,9 @@ def parse_time(value: object) -> float:
 
 
 def _from_text(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        pass
+    if ":" not in text:
+        with suppress(ValueError):
+            return float(text)
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:

@@ -47,7 +47,7 @@ class _Versioned(Struct):
     cps_log: int
 
 
-_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(_Line).decode
+_encode, _decode = msgspec.json.Encoder().encode, msgspec.json.Decoder(_Line, strict=False).decode
 
 
 def header_line(filters: Sequence[str], settings: InputSettings) -> bytes:
@@ -80,7 +80,7 @@ def _is_log(lines: Iterable[bytes]) -> bool:
     for line in islice(filter(bytes.strip, lines), _TRIED_LINES):
         for kind in (_Line, _Versioned):
             try:
-                msgspec.json.decode(line, type=kind)
+                msgspec.json.decode(line, type=kind, strict=False)
             except _UNREADABLE:
                 continue
             return True
@@ -94,7 +94,7 @@ class LogReader:
         self.headers: list[Header] = []
         self.bad_lines = 0
         self._named: list[str] = []
-        self._arrived = self._monotonic = -math.inf
+        self._arrived, self._set_back = -math.inf, 0.0
 
     @property
     def problem(self) -> str | None:
@@ -126,10 +126,10 @@ class LogReader:
             payload = line.payload.encode()
         else:  # With %J, mosquitto writes a payload of JSON as it is.
             payload = b64decode(line.base64 or "") if line.payload is None else _encode(line.payload)
-        # The recorder's clock may have been set back.
-        passed, self._arrived = arrived - self._arrived, arrived
-        self._monotonic = arrived if passed == math.inf else self._monotonic + max(passed, 0.0)
-        return Message(line.topic, payload, arrived, bool(line.retain), min(line.qos, 1), self._monotonic)
+        if arrived < self._arrived:  # The recorder's clock was set back.
+            self._set_back += self._arrived - arrived
+        self._arrived, qos = arrived, 1 if line.qos else 0
+        return Message(line.topic, payload, arrived, bool(line.retain), qos, arrived + self._set_back)
 
     def _take_other(self, line: bytes, path: Path, number: int) -> None:
         if not line.strip():

@@ -1,5 +1,7 @@
 """The site's plan: how its messages become records. `fit` draws it from a log, and the model keeps it."""
 
+from typing import Any
+
 from msgspec import field
 from msgspec.structs import asdict, replace
 
@@ -45,9 +47,15 @@ class Plan(Table, frozen=True):
 
 def overruled(planned: InputSettings, given: InputSettings) -> InputSettings:
     """The planned settings, with the user's first or in their place."""
-    defaults = asdict(InputSettings())
-    changes = {key: value for key, value in asdict(given).items() if value != defaults[key]}
+    changes = _stated(given)
+    changes["join"] = replace(planned.join, **_stated(given.join))
+    changes["limits"] = replace(planned.limits, **_stated(given.limits))
     changes["ignore"] = tuple(dict.fromkeys((*given.ignore, *planned.ignore)))
     changes["mapping"] = (*given.mapping, *(each for each in planned.mapping if each not in given.mapping))
     # Asking for births is a write to the plant, which only the gateway's own config may allow.
     return replace(planned, **changes | {"rebirth": given.rebirth})
+
+
+def _stated(table: Table) -> dict[str, Any]:
+    defaults = asdict(type(table)())
+    return {key: value for key, value in asdict(table).items() if value != defaults[key]}

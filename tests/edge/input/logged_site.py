@@ -42,7 +42,7 @@ def traffic(first, last):
         yield (
             now + 4,
             "sensors/room",
-            {"co2": round(noise(600, 20))} | ({"humidity": 40} if minute < 2 else {}),
+            {"co2": round(noise(600, 20), 3)} | ({"humidity": 40 + minute} if minute < 2 else {}),
         )
         stamp = format_time(now + 5)
         values = [{"id": "101", "qc": 3, "ts": stamp, "val": round(noise(50, 0.5), 2)}]

@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from cps_edge.input.plan import overruled
 from tests.edge.input.feeding import START, Feeder, Planned
 from tests.models import model_of
 
@@ -176,3 +177,10 @@ def test_a_topic_that_came_like_clockwork_goes_stale_though_it_never_repeated_a_
         if n < 30:
             feeder.send("sensors/p", {"level": n, "flow": -n})
     assert feeder.rows()[-1] == "no value for flow, level in the last 900 s"
+
+
+def test_the_gateways_config_overrules_only_what_it_states():
+    planned = Planned(join={"stale": 60}, limits={"payload_bytes": 9}, rebirth=True).settings
+    given = Planned(join={"wait": 2}, limits={"sources": 5}).settings
+    both = Planned(join={"stale": 60, "wait": 2}, limits={"payload_bytes": 9, "sources": 5}).settings
+    assert overruled(planned, given) == both

@@ -145,3 +145,15 @@ def test_check_passes_traffic_that_fits(pipeline, broker, start_edge):
     wait_for(lambda: peer.publish("sensors/line", pipeline.lines[:1]) or check.process.poll() is not None)
     assert check.wait() == 0, check.stderr
     assert "Verdict" in check.stdout
+
+
+def test_check_writes_the_mapping_that_a_model_without_a_plan_needs(
+    pipeline, predict, broker, tmp_path, capsys
+):
+    sample, config = pipeline.live[0], tmp_path / "gateway.toml"
+    payload = {"values": [{"id": name, "v": value, "q": True} for name, value in sample.readings.items()]}
+    broker.publish("sensors/line", [payload], retain=True)
+    assert edge(["check", pipeline.model, "--broker", broker.url, "--seconds", "1", "-o", str(config)]) == 1
+    assert f"Wrote {config}" in capsys.readouterr().out
+    (verdict,) = predict(json.dumps(payload).encode(), "--config", str(config), "--topic", "sensors/line")
+    assert verdict["label"] == "normal"

@@ -5,6 +5,7 @@ import json
 import lzma
 import re
 import subprocess
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import pytest
 
@@ -174,3 +175,9 @@ def test_local_times_in_payloads_show_the_sites_zone(ending, command, tmp_path):
     stamps = ((time_of(n), format_time(time_of(n) + 5.5 * 3600)[:19] + ending) for n in range(300))
     write_log(tmp_path / "a.jsonl", ((t, "tele/plug", {"Time": text, "watts": t % 7}) for t, text in stamps))
     assert re.search("time zone is Asia/(Kolkata|Colombo|Calcutta)", command("inspect", "a.jsonl"))
+
+
+def test_a_zipped_log_is_not_taken_for_a_table(command, tmp_path):
+    with ZipFile(tmp_path / "a.zip", "w", ZIP_DEFLATED) as archive:
+        archive.writestr("a.jsonl", TEXT)
+    assert "be plain, .gz" in command("fit", "a.zip", status=1)

@@ -1,6 +1,7 @@
 """From a log through `fit` to verdicts and alerts: nothing is guessed live, and no payload is believed."""
 
 import json
+import random
 
 import pytest
 
@@ -82,14 +83,13 @@ def test_a_frozen_device_cannot_shed_its_past_by_leaps_of_its_time(predict_log):
 
 
 def test_arrays_that_claim_many_days_do_not_move_a_limit(predict_log):
-    def day(number):
-        sent = (each for each in traffic(0, 240) if each[1] == "sensors/cold")
-        times = (ONSET + number * 240 * 60 + 60 * minute for minute in range(240))
-        return [
-            {"timestamp": t, "temp": e[2]["temp"] + 0.06 * number} for t, e in zip(times, sent, strict=True)
-        ]
-
-    outcome = predict_log([(ONSET + n / 4, "sensors/cold", day(n)) for n in range(50)])
+    noise = random.Random(0).gauss
+    warming = [
+        {"timestamp": ONSET + 60 * n, "temp": round(noise(4 + n / 14_400, 0.2), 2)} for n in range(14_400)
+    ]
+    outcome = predict_log(
+        [(ONSET + n / 4, "sensors/cold", warming[1440 * n : 1440 * (n + 1)]) for n in range(10)]
+    )
     assert set(labels(outcome, "sensors/cold")[-240:]) == {"unknown"}
 
 

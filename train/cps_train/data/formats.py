@@ -53,6 +53,8 @@ def read_table(path: Path, config: Config) -> pd.DataFrame:
                 if is_log(path)
                 else _read_format(file, path, config, findings)
             )
+            if {"tst", "topic", "retain", "payload"} <= {*table.columns}:
+                raise UserError("a log must have a message on each line, and be plain, .gz, .bz2 or .xz")
             table = without_framing(table, findings)
         except UserError as error:
             raise UserError(f"{path}: {error}") from None

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 
@@ -73,7 +74,7 @@ def draw_plan(logs: Sequence[Path], given: InputSettings, earlier: Plan | None =
 
 def heard(messages: Iterable[Message], filters: Sequence[str]) -> Iterator[Message]:
     """Those that a gateway with these filters would take in."""
-    wanted = Inputs([*filters, f"{CERTIFICATES}#"]).match
+    wanted = lru_cache(_MOST_TOPICS)(Inputs([*filters, f"{CERTIFICATES}#"]).match)
     return (each for each in messages if wanted(each.topic))
 
 
