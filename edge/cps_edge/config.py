@@ -18,7 +18,7 @@ from cps_edge.mqtt.topics import MAX_FILTERS, PREFIX, check_filter, check_name
 from cps_edge.stored import read_toml
 
 VERSION = 1
-PATH_KEYS = ("model", "state_dir", "password_file", "ca_file", "cert_file", "key_file", "evidence")
+PATH_KEYS = ("model", "state_dir", "password_file", "ca_file", "cert_file", "key_file", "evidence", "trust")
 
 
 class Config(BrokerSettings, frozen=True, kw_only=True):
@@ -30,6 +30,7 @@ class Config(BrokerSettings, frozen=True, kw_only=True):
     verdicts: Literal["all", "attacks"] = "all"
     status_seconds: Annotated[float, Meta(ge=0.1)] = 5
     state_dir: str | None = None
+    trust: str | None = None
     memory_mb: Annotated[float, Meta(ge=100)] | None = None
     input: InputSettings = field(default_factory=InputSettings)
     alerts: AlertSettings = field(default_factory=AlertSettings)

@@ -11,10 +11,10 @@ Severity = Literal["low", "medium", "high", "critical"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
 
 _HEALTH: dict[str, Severity] = {
-    **dict.fromkeys(("no-input", "source-silent", "input-rejected"), "high"),
+    **dict.fromkeys(("no-input", "source-silent", "input-rejected", "bad-order"), "high"),
     **dict.fromkeys(("drift", "input-damaged", "evidence-failed", "incidents-lost"), "low"),
 }
-"""High where a source is not judged at all, and low where nothing is missed. The rest are medium."""
+"""High where a source is not judged or an order is false, low where nothing is missed, and else medium."""
 
 
 class Series(Struct):

@@ -12,6 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_model_option(parser)
     parser.add_argument("--id", metavar="NAME", help="this gateway's name in topics (default: the host name)")
     parser.add_argument("--verdicts", choices=["all", "attacks"], help="which to publish (default: all)")
+    parser.add_argument("--trust", metavar="KEY.pub", help="take models and mutes that this key has signed")
     add_listening_options(parser)
 
 

@@ -18,10 +18,15 @@ class Mute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     label: str | None = None
     field: str | None = None
     until: Annotated[datetime, Meta(tz=True)]
+    reason: Annotated[str, Meta(max_length=200)] | None = None
 
     def __post_init__(self) -> None:
         if self.source is None and self.label is None and self.field is None:
             raise ValueError("a mute needs a source, a label or a field")
+
+    def __str__(self) -> str:
+        what = " ".join(filter(None, (self.source, self.field, self.label)))
+        return f"{what} until {self.until.isoformat()}" + (f" ({self.reason})" if self.reason else "")
 
     def in_force(self, now: float) -> bool:
         """`now` is the gateway's time. A record's own could be forged to fall inside an old mute."""

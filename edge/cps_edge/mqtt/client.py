@@ -40,6 +40,7 @@ class Client:
         self._exchange_until(lambda: session.online)
         assert session.connection
         self._connection = session.connection
+        self.retains, self.largest_packet = session.connection.retains, session.outbox.largest
 
     def __enter__(self) -> Self:
         return self

@@ -69,7 +69,7 @@ class Outbox:
         """These need no place in the window, so they do not wait for confirmations behind unread input."""
         self._in_flight: dict[int, Output] = {}
         self._bytes = self._window = 0
-        self._largest: int | None = None
+        self.largest: int | None = None
         self._sent_unconfirmed = self._shortens_topics = False
         self._paused_until = 0.0
         self._accepted: set[str] | None = None
@@ -107,8 +107,8 @@ class Outbox:
 
     def refusal(self, output: Output) -> str | None:
         """Why the broker would not take it."""
-        if self._largest and output.size > self._largest:
-            return f"over the broker's limit of {self._largest} bytes a packet"
+        if self.largest and output.size > self.largest:
+            return f"over the broker's limit of {self.largest} bytes a packet"
         if (ban := self._ban(output)) and time.monotonic() < ban.until:
             return "it fails each time; check the broker's ACL, its quotas and its limits on topics and size"
         return None
@@ -157,7 +157,7 @@ class Outbox:
                 self._impose_ban(head)
 
     def connected(self, window: int, largest: int | None) -> None:
-        self._window, self._largest = window, largest
+        self._window, self.largest = window, largest
 
     def disconnected(self, by_output: bool) -> None:
         """`by_output` says whether something that we published may have been the cause."""
@@ -175,7 +175,7 @@ class Outbox:
         self._bytes -= len(output.payload)
         if self._shortens_topics:
             output.topic = portable(output.topic)
-        if (self._largest or self.bans) and (refusal := self.refusal(output)):
+        if (self.largest or self.bans) and (refusal := self.refusal(output)):
             self._on_refusal(output, refusal)
         elif packet_id := publish(output):
             self._in_flight[packet_id] = output

@@ -112,6 +112,11 @@ class Session:
         if self.connection:
             self.connection.subscribe(list(readers))
 
+    def unsubscribe(self, subscription: Subscription) -> None:
+        del self._readers[subscription]
+        self.subscribe({})
+        self._stale.append(subscription.filter)
+
     def listen_to(self, inputs: Inputs) -> None:
         earlier, self._inputs = self._inputs.filters, inputs
         self.subscribe({})

@@ -17,7 +17,7 @@ NAME = re.compile(r"\w[\w.-]{0,63}")
 """A gateway's id, or a prefix."""
 
 _FILTER = re.compile(r"(([^/+#]*|\+)/)*([^/+#]*|\+|#)")
-_OUTPUT = "(verdicts/.*|births/.*|alerts|errors|evidence|status|incidents|probe)"
+_OUTPUT = "(verdicts/.*|births/.*|orders/.*|alerts|errors|evidence|status|incidents|probe)"
 _LONGEST_SOURCE = 512
 _MOST_LEVELS = 32
 _PORTABLE_LEVELS, _PORTABLE_BYTES = 8, 256
@@ -115,6 +115,12 @@ class Outputs:
         self.incidents = f"{self._base}/incidents"
         self.probe = f"{self._base}/probe"
         self.births = f"{self._base}/births"
+
+    def order(self, kind: str) -> str:
+        return f"{self._base}/orders/{kind}"
+
+    def part(self, index: int) -> str:
+        return f"{self._base}/orders/parts/{index}"
 
     def verdicts(self, source: str) -> str:
         return f"{self._base}/verdicts/{_as_levels(source)}"

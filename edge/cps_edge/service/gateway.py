@@ -4,12 +4,15 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from cps_edge.alerts.alert import Numbering
 from cps_edge.config import Config
+from cps_edge.detect.mutes import Mute
 from cps_edge.errors import UserError
 from cps_edge.input.record import Message
 from cps_edge.model.session import Model
@@ -20,9 +23,13 @@ from cps_edge.mqtt.session import Reader, Session
 from cps_edge.mqtt.topics import Inputs, Outputs, client_id, overlap
 from cps_edge.service.batcher import Batcher
 from cps_edge.service.monitor import Monitor
+from cps_edge.service.mutes import misfit
 from cps_edge.service.state import LastRun, StateFolder
 from cps_edge.service.status import Status, parse_status
 from cps_edge.service.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from cps_edge.service.orders import Orders
 
 log = logging.getLogger(__name__)
 
@@ -54,11 +61,15 @@ class Gateway:
         self._config = config = read_config()
         self._state = StateFolder(config)
         self._topics = Outputs(config.prefix, config.id)
-        model = Model.load(Path(config.model), serving=True)
+        self._orders = _orders(config, self._state.orders)
+        model = self._load_model(config)
         filters = config.filters_for(model.manifest.plan)
         self._status = Status(config, filters, self._state)
         self._session = self._new_session(filters)
-        self._monitor = Monitor(config, model, self._session.outbox.put)
+        self._monitor = Monitor(_muted(config, model, self._ordered_mutes), model, self._session.outbox.put)
+        if self._orders:
+            self._orders.loaded(Path(config.model), model)
+            self._orders.listen(self._session, self._monitor, lambda *new: self._switch(self._config, *new))
         self._monitor.numbering = self._state.last_run.latest_alert or Numbering(self._status.instance)
         if (snapshot := self._state.load_snapshot()) is not None:
             self._monitor.restore(snapshot)
@@ -117,6 +128,8 @@ class Gateway:
         session = self._session
         if self._greeted != session.counters["connections"] and session.online:
             self._greet()
+        if self._orders and session.online and self._orders.advance():
+            self._next_status = 0
         rows_due = self._batcher.advance()
         now = time.monotonic()
         if now >= self._next_tick:
@@ -190,26 +203,43 @@ class Gateway:
         self._next_status = time.monotonic() + self._config.status_seconds
         if not self._session.online:
             return None
-        status = self._status.report(state, self._session, self._monitor)
+        orders = self._orders.report() if self._orders else None
+        status = self._status.report(state, self._session, self._monitor, orders)
         self._session.outbox.put(status)
         return status
 
-    def _reload(self) -> None:
+    @property
+    def _ordered_mutes(self) -> tuple[Mute, ...]:
+        return self._orders.mutes if self._orders else ()
+
+    def _load_model(self, config: Config) -> Model:
+        file = Path(config.model)
+        return self._orders.load_model(file) if self._orders else Model.load(file, serving=True)
+
+    def _switch(self, config: Config, model: Model, ordered_mutes: tuple[Mute, ...]) -> None:
+        """Between two batches, so that no message is lost. If it raises `UserError`, nothing has changed."""
         earlier = self._monitor.filters
+        self._monitor.reload(_muted(config, model, ordered_mutes), model)
+        self._config = config
+        if (filters := self._monitor.filters) != earlier:
+            self._session.listen_to(Inputs(filters, config.prefix, config.id))
+            self._session.subscribe(self._birth_readers(filters))
+            self._save_run(running=bool(self._greeted))
+
+    def _reload(self) -> None:
         try:
             wanted = self._read_config()
             config = replace(self._config, **{key: getattr(wanted, key) for key in _RELOADABLE})
-            self._monitor.reload(config, Model.load(Path(config.model), serving=True))
+            model = self._load_model(config)
+            self._switch(config, model, self._ordered_mutes)
         except UserError as error:
             self._monitor.counts["reloads_failed"] += 1
             log.error("Reload failed: %s", error)
             self._monitor.trouble("reload-failed", f"The gateway keeps its model and settings: {error}")
         else:
             self._monitor.counts["reloads"] += 1
-            if (filters := self._monitor.filters) != earlier:
-                self._session.listen_to(Inputs(filters, config.prefix, config.id))
-                self._session.subscribe(self._birth_readers(filters))
-                self._save_run(running=bool(self._greeted))
+            if self._orders:
+                self._orders.loaded(Path(config.model), model)
             log.info("Reloaded: model %s, %d mutes.", self._monitor.model_id, len(config.mute))
             if wanted != config:
                 log.warning("Changes to keys other than %s wait for a restart.", ", ".join(_RELOADABLE))
@@ -287,3 +317,18 @@ class Gateway:
         if output is self._first_status and not self._supervisor.is_systemd:
             raise UserError(str(refusal))
         self._monitor.trouble("publish-refused", str(refusal))
+
+
+def _orders(config: Config, folder: Path) -> "Orders | None":
+    if not config.trust:
+        return None
+    if not find_spec("cryptography"):
+        raise UserError('`trust` needs a package that was built with --trust, or  pip install ".[orders]"')
+    from cps_edge.service.orders import Orders
+
+    return Orders(config, folder)
+
+
+def _muted(config: Config, model: Model, ordered: tuple[Mute, ...]) -> Config:
+    """An ordered mute of a field that a later model lacks must not keep that model from running."""
+    return replace(config, mute=(*config.mute, *(e for e in ordered if not misfit(e, model.manifest))))

@@ -51,6 +51,7 @@ class StateFolder:
         name = f"{config.id}@{config.address.host}_{config.address.port}"
         # Windows refuses the colons of an IPv6 address.
         self._folder = Path(root) / (name.replace(":", "-") if sys.platform == "win32" else name)
+        self.orders = self._folder / "orders"
         self.problem: str | None = None
         self.damage: str | None = None
         """Why a file that is there cannot be read."""

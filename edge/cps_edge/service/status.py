@@ -16,6 +16,7 @@ from cps_edge.mqtt.outbox import Output
 from cps_edge.mqtt.session import Session
 from cps_edge.mqtt.topics import MAX_FILTERS, Outputs, check_filter
 from cps_edge.service.monitor import Monitor
+from cps_edge.service.mutes import mismatch
 from cps_edge.service.state import StateFolder
 
 _CRASH_NOTE = "the previous run ended without a clean stop, so its latest held values and context are lost"
@@ -62,9 +63,10 @@ class Status:
     def will(self) -> Output:
         return self._output({"state": "offline", **self._about, "reason": "the connection was lost"})
 
-    def report(self, state: str, session: Session, monitor: Monitor) -> Output:
+    def report(self, state: str, session: Session, monitor: Monitor, orders: Struct | None) -> Output:
         connection = session.connection
         assert connection
+        mutes = {each: mismatch(each, monitor.pipeline) for each in monitor.mutes}
         notes = [
             self.after_crash and _CRASH_NOTE,
             self._folder.problem,
@@ -72,6 +74,7 @@ class Status:
             not connection.confirms and "the broker allows only QoS 0, so messages can be lost unnoticed",
             connection.session_seconds < SESSION_SECONDS
             and f"the broker keeps messages for an absent gateway for only {connection.session_seconds:,} s",
+            *mutes.values(),
         ]
         summary = {
             "state": state,
@@ -86,8 +89,9 @@ class Status:
             "notes": [note for note in notes if note],
             "counters": {**monitor.counters(), **session.counters},
             "waiting": {"inbox": len(session.inbox), "outbox": len(session.outbox)},
-            "mutes": monitor.mutes,
+            "mutes": [each for each, problem in mutes.items() if not problem],
             "latest_alert": monitor.numbering,
+            **({"orders": orders} if orders else {}),
         }
         whole = self._output(summary | monitor.status())
         return self._output(summary) if session.outbox.refusal(whole) else whole

@@ -39,7 +39,9 @@ class Runtime:
         return [f"python{PYTHONS[release]}" for release in sorted(self.releases, reverse=True)]
 
 
-def collect_runtime(arch: str, releases: Iterable[int], wheels: Path | None = None) -> Runtime:
+def collect_runtime(
+    arch: str, releases: Iterable[int], wheels: Path | None = None, *, orders: bool = False
+) -> Runtime:
     """One import path for all the releases whose wheels are to be had. `wheels` stands in for pip's index.
 
     A compiled module has its Python's version in its file name. So wheels of the same versions for two
@@ -48,11 +50,13 @@ def collect_runtime(arch: str, releases: Iterable[int], wheels: Path | None = No
     if wheels and not wheels.is_dir():
         raise UserError(f"--wheels needs a folder of wheels, and {wheels} is not a folder")
     files = _own_files()
+    needs = [need for need in metadata.requires(_DISTRIBUTION) or () if "extra ==" not in need]
+    needs += ["cryptography"] * orders
     versions: dict[str, str] = {}
     served, failures = [], []
     for release in sorted(releases):
         with TemporaryDirectory(prefix="cps-wheels-") as folder:
-            if reason := _fetch_wheels(Target(arch, release), versions, wheels, folder):
+            if reason := _fetch_wheels(Target(arch, release), needs, versions, wheels, folder):
                 failures.append(f"Debian {release} on {arch} (Python {PYTHONS[release]}): {reason}")
                 continue
             found = sorted(Path(folder).glob("*.whl"))
@@ -116,10 +120,9 @@ def _library_files(wheels: Iterable[Path]) -> dict[str, bytes]:
 
 
 def _fetch_wheels(
-    target: Target, versions: Mapping[str, str], wheels: Path | None, folder: str
+    target: Target, needs: list[str], versions: Mapping[str, str], wheels: Path | None, folder: str
 ) -> str | None:
     """Download into `folder`, in these `versions` if there are any. Returns why that failed, if it did."""
-    needs = [need for need in metadata.requires(_DISTRIBUTION) or () if "extra ==" not in need]
     options = [*needs, "--only-binary=:all:", "--implementation=cp", f"--python-version={target.python}"]
     options += [f"--platform={platform}" for platform in target.platforms]
     if wheels:

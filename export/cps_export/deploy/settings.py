@@ -14,6 +14,7 @@ from cps_edge.config import VERSION, Config
 from cps_edge.errors import UserError
 from cps_edge.mqtt.credentials import read_password, tls_context
 from cps_edge.mqtt.settings import PASSWORD_VARIABLE
+from cps_edge.orders.format import read_public_key
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +26,7 @@ _CREDENTIALS = {
     "ca_file": "ca.crt",
     "cert_file": "client.crt",
     "key_file": "client.key",
+    "trust": "trust.pub",
 }
 _DEFAULTS = Config(id="gateway")
 _HEADING = "# After an edit, run `systemctl restart cps-edge`. Upgrades keep an edited file as it is.\n"
@@ -64,6 +66,8 @@ def gather_settings(config: Config, *, keep_id: bool) -> Settings:
 def _read_credentials(config: Config) -> dict[str, bytes]:
     if config.address.tls:
         tls_context(config)
+    if config.trust:
+        read_public_key(Path(config.trust))
     paths = {key: getattr(config, key) for key in _CREDENTIALS if key != "password_file"}
     credentials = {key: Path(path).read_bytes() for key, path in paths.items() if path}
     if config.password_file:

@@ -17,6 +17,7 @@ COMMANDS = {
         "cps_train.cli.console", "Serve a web page to see alerts, judge them and teach the model."
     ),
     "package": Command("cps_train.cli.package", "Build an offline Debian package for a gateway."),
+    "deploy": Command("cps_train.cli.deploy", "Send a model to a running gateway, as a signed order."),
     "flash": Command("cps_train.cli.flash", "Put a package into a copy of a Raspberry Pi OS image."),
     "compare": Command("cps_train.cli.compare", "Compare recipes and baselines on one split."),
     "reproduce": Command("cps_train.cli.reproduce", "Reproduce a paper's tables."),
@@ -25,7 +26,16 @@ COMMANDS = {
     ),
     "demo": Command("cps_train.cli.demo", "Train on a simulated site and watch attacks being caught."),
 }
-_TRAINING_LIBRARIES = ("imblearn", "lightgbm", "onnx", "pandas", "rich", "skl2onnx", "sklearn")
+_TRAINING_LIBRARIES = (
+    "cryptography",
+    "imblearn",
+    "lightgbm",
+    "onnx",
+    "pandas",
+    "rich",
+    "skl2onnx",
+    "sklearn",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -32,6 +32,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="NAME",
         help="the name of the one gateway that this is for (default: each has its own)",
     )
+    add("--trust", metavar="KEY.pub", help="let the gateway take models and mutes that this key has signed")
     add("-o", "--output", type=Path, metavar="FILE.deb", help="default: cps-edge_VERSION_ARCH.deb")
     add_listening_options(parser)
 
@@ -51,7 +52,9 @@ def run(args: Namespace) -> None:
         mute.check_against(model.manifest)
 
     log.info("Fetching the libraries for %s", arch)
-    runtime = collect_runtime(arch, [args.debian] if args.debian else PYTHONS, args.wheels)
+    runtime = collect_runtime(
+        arch, [args.debian] if args.debian else PYTHONS, args.wheels, orders=bool(config.trust)
+    )
     log.info("Packing")
     package = build_package(args.model.read_bytes(), settings, runtime, now)
     output = args.output or Path(package.file_name)
