@@ -39,7 +39,7 @@ def wheels(tmp_path, monkeypatch):
     monkeypatch.delenv("PIP_FIND_LINKS", raising=False)
     folder = tmp_path / "wheels"
     folder.mkdir()
-    for name in ("msgspec", "numpy", "paho_mqtt"):
+    for name in ("msgspec", "numpy", "paho_mqtt", "protobuf", "cryptography"):
         write_wheel(folder, name, metadata.version(name), files=[f"{name}/tests/test_it.py"])
     for version in (CHECKED, "99.0"):
         write_wheel(folder, "onnxruntime", version, "cp311-cp311-manylinux_2_28_aarch64")
@@ -71,6 +71,7 @@ def test_a_plain_package_has_the_checked_runtime_and_nothing_of_the_desktop(pack
     assert (library / "onnxruntime/__init__.py").read_text().split()[1] == CHECKED
     assert "Apache License" in (library / "cps_edge/LICENSE").read_text()
     assert not (library / "numpy/tests").exists()
+    assert not (library / "cryptography").exists()
     [config] = (tmp_path / "out" / SETTINGS).iterdir()
     assert not re.search(r"s3cret|^id ", config.read_text(), re.M)
     assert str(load_config(config).address) == "mqtts://plant:8883"
@@ -114,6 +115,17 @@ def test_named_credentials_go_in_and_make_the_package_private(package, certifica
     assert Path(config.key_file).read_text() == Path(certificates.client_key).read_text()
     for path in (tmp_path / "out.deb", Path(config.key_file)):
         assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_trust_brings_the_public_key_and_its_library_and_never_a_private_key(package, site_key, tmp_path):
+    assert "give the .pub file" in package("--broker", "plant", "--trust", site_key)[1]
+    assert package("--broker", "plant", "--trust", f"{site_key}.pub")[0] == 0
+    trust = Path(load_config(tmp_path / "out" / SETTINGS / "config.toml").trust)
+    assert (trust.parent, trust.read_text()) == (
+        tmp_path / "out" / SETTINGS,
+        Path(f"{site_key}.pub").read_text(),
+    )
+    assert (tmp_path / "out/usr/lib/cps-edge/cryptography").is_dir()
 
 
 def test_a_package_is_built_under_an_imitation_of_windows(
