@@ -226,6 +226,15 @@ def test_the_plot_has_one_band_with_the_witnesses_and_commands_beside_it(page, r
     )
 
 
+def test_a_band_that_moves_is_not_made_up_between_alerts(page, rig, visit):
+    rig.send(named(trend=trend(-5, [5] * 5 + [9])), named("update", trend=trend(1, [9] * 3, 3, 5)))
+    visit("/incidents/a1")
+    expect(page.locator("#account")).not_to_contain_text("no band")
+    rig.send(named("update", trend=trend(40, [9] * 3, 1, 2)))
+    page.reload()
+    expect(page.locator("#account")).to_contain_text("Where there is no band")
+
+
 def test_an_older_gateways_band_does_not_follow_the_lie(page, rig, visit):
     rig.send(
         alert(trend=trend(-5, [5] * 5 + [22] * 2)),

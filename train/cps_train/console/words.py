@@ -64,6 +64,11 @@ _HEALTH = {
     "input-damaged": ("Device's messages are damaged", "Check its firmware and what passes its messages on."),
     "time-jumped": ("A device's clock jumped ahead", "Its clock was set, or its times are forged."),
     "clock-unset": ("Gateway's clock is not set", "Check its time server."),
+    "bad-order": (
+        "Gateway got an order that it does not trust",
+        "If nobody of yours sent it, check who can write to the broker.",
+    ),
+    "order-failed": ("Gateway could not carry out an order", "It goes on as it did before."),
     "state-lost": ("Gateway could not read its saved state", "Check its disk."),
 }
 _PATTERNS = {

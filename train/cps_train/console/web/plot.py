@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from statistics import median
 from typing import Any, Literal
 
@@ -133,14 +133,11 @@ def _plot(
             line.append(f"L{at}" if joined and joined[1] is not None else f"M{at}h0")
             if (low is not None and value < low) or (high is not None and value > high):
                 outside.append(f"M{at}h0")
-        if (
-            before
-            and has_band(before)
-            and (low, high) != (None, None)
-            and (joined or before[2:] == (low, high))
-        ):
-            (low_0, high_0), (low_1, high_1) = _sides(y, *before[2:]), _sides(y, low, high)
-            band.append(f"M{x(before[0])},{low_0}V{high_0}L{x(time)},{high_1}V{low_1}z")
+    stretches = _band_stretches(points, longest)
+    for start, end in stretches:
+        (low_0, high_0), (low_1, high_1) = _sides(y, *start[2:]), _sides(y, *end[2:])
+        band.append(f"M{x(start[0])},{low_0}V{high_0}L{x(end[0])},{high_1}V{low_1}z")
+    ends = [points[0], *chain.from_iterable(stretches), points[-1]]
     return Plot(
         source=source,
         field=name,
@@ -148,7 +145,7 @@ def _plot(
         band="".join(band),
         outside="".join(outside),
         band_name=band_name,
-        band_has_gaps=bool(band) and len(band) < len(points) - 1,
+        band_has_gaps=bool(band) and ends[::2] != ends[1::2],
         began=x(incident.started),
         ended=x(incident.until or last),
         commands=[
@@ -159,6 +156,18 @@ def _plot(
         until=points[-1][0],
         zone=f"{local(last):%Z}",
     )
+
+
+def _band_stretches(points: list[Point], longest: float) -> list[tuple[Point, Point]]:
+    """The pairs of points between which the band is drawn. Where it is level, one pair does."""
+    stretches: list[tuple[Point, Point]] = []
+    for start, end in pairwise(points):
+        level = start[2:] == end[2:]
+        if level and stretches and stretches[-1][1] is start and stretches[-1][0][2:] == end[2:]:
+            stretches[-1] = stretches[-1][0], end
+        elif has_band(start) and has_band(end) and (level or end[0] - start[0] <= longest):
+            stretches.append((start, end))
+    return stretches
 
 
 def _usable(value: object) -> bool:
