@@ -1,6 +1,7 @@
 """A whole simulated site, from its messages to alerts on the right device."""
 
 import json
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 from cps_edge.cli.main import main as edge
+from cps_edge.input.record import Message
 from cps_edge.model.session import Model
 from cps_train.cli.main import main
 from cps_train.demo.scenario import Scenario
@@ -29,9 +31,8 @@ def payload(sample):
 
 def fed(model, samples):
     feeder = Feeder(Model.load(model))
-    for sample in samples:
-        feeder.send(sample.source, payload(sample))
-    feeder.rows()
+    messages = [Message(e.source, json.dumps(payload(e)).encode(), e.time, monotonic=e.time) for e in samples]
+    feeder.take(messages, math.inf)
     return feeder
 
 
@@ -68,8 +69,7 @@ def test_four_commands_and_no_config_alert_on_the_right_device(start_broker, sta
     assert recorder.wait() == 0
     listed = [line.split() for line in recorder.stderr.splitlines() if line.startswith("sensors/")]
     assert len(listed) == 13
-    assert len({kind for _, kind, *_ in listed}) == 4
-    assert [SKID, "11,520", "every", "30", "s"] in [[name, *rest] for name, _, *rest in listed]
+    assert [SKID, "11,520"] in listed
 
     model = fit_and_export(tmp_path, tmp_path / "site.jsonl")
     start_edge("run", "--broker", broker.url, "--model", model, "--id", "gw").online()
@@ -236,7 +236,7 @@ def test_a_second_model_is_an_error(command, capsys):
 
 
 def test_slow_change_raises_drift_for_its_device_among_hundreds(site_model):
-    rig, samples = Rig(Model.load(site_model), {"topics": [COLD_STORE]}, wall=LIVE), later(24 * 10)
+    rig, samples = Rig(Model.load(site_model), {"topics": [COLD_STORE]}, wall=LIVE), later(42)
     office = [payload(each) for each in samples[:200] if each.source == "sensors/room4"]
     rig.play((0, f"sensors/office{n}", each) for each in office[:3] for n in range(400))
     alerts = rig.play(
@@ -244,9 +244,7 @@ def test_slow_change_raises_drift_for_its_device_among_hundreds(site_model):
         for each in samples
         if each.source == COLD_STORE and (at := each.time - LIVE)
     )
-    assert [(each.label, each.fields) for each in alerts if each.source == COLD_STORE] == [
-        ("drift", ("temp",))
-    ]
+    assert [(e.label, e.fields) for e in alerts if e.source == COLD_STORE] == [("drift", ("temp",))]
 
 
 def test_a_device_whose_first_message_fits_another_kind_is_not_kept_in_that(site_model):

@@ -101,8 +101,8 @@ class Watch:
         if judgement.label:
             source.blamed = source.blamed or {}
             blame(source.blamed, judgement.fields, source.inputs)
-        if judgement.alone or source.alone:
-            self._weigh_context(result)
+        if judgement.moment and (judgement.alone or source.alone):
+            self._weigh_context(source, judgement.alone)
         if judgement.drifting is not None:
             self._seasons_moved(result, judgement.drifting)
         if result.leap or result.lost > 0 or not result.placed or result.record.arrived < CLOCK_IS_SET:
@@ -238,18 +238,14 @@ class Watch:
         detail = f"It fits none of the model's kinds of device, so it is not judged. It sends {fields}."
         self.notice(Notice(0.0, result.source.name, "new-source", detail))
 
-    def _weigh_context(self, result: Result) -> None:
-        stream, judgement = result.source, result.judgement
-        if judgement and judgement.moment:
-            stream.alone += (judgement.alone - stream.alone) / _ALONE_SPAN
-            if stream.alone < 1 / _ALONE_SPAN / 2:
-                stream.alone = 0.0
-            elif judgement.alone and stream.alone > 0.5:
-                detail = (
-                    f"{stream.name} does not come at the pace of the training history, so its records are"
-                )
-                detail += " judged one by one and a replay or flood would pass."
-                self._set(stream, "no-context", detail, happens=True)
+    def _weigh_context(self, source: Source, alone: bool) -> None:
+        source.alone += (alone - source.alone) / _ALONE_SPAN
+        if source.alone < 1 / _ALONE_SPAN / 2:
+            source.alone = 0.0
+        elif alone and source.alone > 0.5:
+            cost = "so its records are judged one by one and a replay or flood would pass"
+            detail = f"{source.name} does not come at the pace of the training history, {cost}."
+            self._set(source, "no-context", detail, happens=True)
 
     def _seasons_moved(self, result: Result, drifting: list[int]) -> None:
         """Tell of the fields that have left what training saw, though slowly enough to pass."""

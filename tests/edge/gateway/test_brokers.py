@@ -1,6 +1,7 @@
 """Brokers that are slow to answer, throttle, set limits or talk nonsense. A proxy makes mosquitto so."""
 
 import itertools
+import signal
 import time
 
 import pytest
@@ -15,7 +16,6 @@ from tests.edge.gateway.rig import (
     hastened,
     labels,
     normal,
-    patched,
 )
 from tests.edge.input.sparkplug_node import EdgeNode
 from tests.plant import NORMAL_RECORD
@@ -81,12 +81,10 @@ def test_the_limits_of_aws_iot_are_kept_and_its_short_session_is_told(broker, ga
 def test_a_flood_at_qos_0_stays_with_the_broker_while_the_inbox_is_full(start_broker, gateway):
     broker = start_broker("max_queued_messages 100000")
     peer = broker.collect(STATUS)
-    slow = "from cps_edge.service.monitor import Monitor as M\nh = M.handle\n"
-    slow += (
-        "M.handle = lambda self, batch, *a: __import__('time').sleep(len(batch) / 500) or h(self, batch, *a)"
-    )
-    gateway(broker, launcher=patched(slow)).online()
+    edge = gateway(broker).online()
+    edge.process.send_signal(signal.SIGSTOP)
     peer.publish("sensors/tank", [each | {"padding": "x" * 50_000} for each in normal(600)], qos=0)
+    edge.process.send_signal(signal.SIGCONT)
     counters = peer.wait_until(
         lambda e: e["counters"]["verdicts"] + e["counters"]["dropped_by_gateway"] == 600
     )

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from cps_edge.service.gateway import QUIET_SECONDS
 from tests.brokers import Aedes, Mosquitto, RabbitMQ, wait_for
 from tests.edge.gateway.proxy import TO_BROKER, TO_GATEWAY, Proxy, cut_after
 from tests.edge.gateway.rig import (
@@ -18,6 +19,7 @@ from tests.edge.gateway.rig import (
     VERDICTS,
     alerted,
     counted,
+    hastened,
     labels,
     normal,
     on_record_5,
@@ -76,7 +78,7 @@ def burst(broker, edge, count, qos):
     publisher = threading.Thread(target=broker.publish, args=["sensors/tank", payloads], kwargs={"qos": qos})
     edge.process.send_signal(signal.SIGSTOP)
     publisher.start()
-    time.sleep(3)
+    time.sleep(1.5)
     # aedes holds publishers up until every subscriber has read.
     publisher.join(0 if isinstance(broker, Aedes) else None)
     with stopped(broker):
@@ -86,7 +88,7 @@ def burst(broker, edge, count, qos):
 
 
 def catch_up(peer, qos=1):
-    """Send markers until one is scored, and return the counters of a status that is seconds later."""
+    """Send markers until one is scored, and return the counters of a status that is a tick later."""
     marker = 10**6 + len(peer.messages)
 
     def scored():
@@ -97,7 +99,7 @@ def catch_up(peer, qos=1):
     wait_for(scored)
     last = peer.wait(1, STATUS)[-1]
     return peer.wait_until(
-        lambda each: each["instance"] == last["instance"] and each.get("uptime", 0) > last["uptime"] + 1,
+        lambda each: each["instance"] == last["instance"] and each.get("uptime", 0) > last["uptime"] + 0.6,
         STATUS,
     )["counters"]
 
@@ -167,7 +169,7 @@ def test_a_refused_verdict_holds_up_no_other(broker, start, peer, qos):
     # mosquitto has no ACL by default, but hangs up on a topic of more than 200 levels.
     deep = "import cps_edge.mqtt.topics as t; t._MOST_LEVELS = t._PORTABLE_LEVELS = t._PORTABLE_BYTES = 999"
     source = "sensors/forbidden" + "/a" * 198 * isinstance(broker, Mosquitto)
-    start(launcher=patched(deep)).online()
+    start(launcher=hastened(3, deep)).online()
 
     def refused():
         peer.publish(source, normal(2), qos=qos)
@@ -188,11 +190,10 @@ def test_a_refused_verdict_holds_up_no_other(broker, start, peer, qos):
 
 def test_dots_in_the_id_and_in_a_filter_do_no_harm(broker, start):
     peer = broker.collect("cps/#")
-    hasty = patched("import cps_edge.service.gateway as module; module.QUIET_SECONDS = 2")
-    edge = start("--id", "gw.plant.local", "--topic", "line.1/#", launcher=hasty).online()
+    edge = start("--id", "gw.plant.local", "--topic", "line.1/#", launcher=hastened(10)).online()
     peer.publish("line.1/tank", normal(1))
     assert peer.wait_until(lambda each: "ref" in each)["source"] == "line.1/tank"
-    assert peer.wait_until(lambda each: each.get("uptime", 0) > 3)["counters"]["ignored"] == 0
+    assert peer.wait_until(lambda each: each.get("uptime", 0) > QUIET_SECONDS + 1)["counters"]["ignored"] == 0
     assert "has not come back" not in edge.stderr
 
 

@@ -19,8 +19,8 @@ from tests.edge.gateway.rig import (
     alerted,
     attacks,
     counted,
+    hastened,
     normal,
-    patched,
     refs,
 )
 from tests.edge.input.sparkplug_node import EdgeNode
@@ -221,9 +221,8 @@ async def serve():
 asyncio.run(serve())
 """
     start_edge(launcher=[sys.executable, "-c", script]).wait_log("listening")
-    hasty = patched("import cps_edge.mqtt.connection as module; module.LOGIN_SECONDS = 2")
     flags = ["--broker", f"127.0.0.1:{port}", "--model", model, "--id", "gw"]
-    edge = start_edge("run", *flags, launcher=hasty).online()
+    edge = start_edge("run", *flags, launcher=hastened(10)).online()
     with closing(Peer(port, [VERDICTS])) as peer:
         peer.publish("sensors/tank", normal(50))
         peer.wait(50, VERDICTS)

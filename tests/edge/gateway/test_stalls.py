@@ -21,7 +21,7 @@ from tests.edge.gateway.proxy import (
     Storm,
     drop,
 )
-from tests.edge.gateway.rig import ALERTS, STATUS, VERDICTS, alerted, counted, labels, normal, refs
+from tests.edge.gateway.rig import ALERTS, STATUS, VERDICTS, alerted, counted, hastened, labels, normal, refs
 
 HASTY = "keepalive = 2"
 SOAK_MINUTES = float(os.environ.get("CPS_SOAK_MINUTES", 0))
@@ -101,7 +101,7 @@ def test_the_watchdog_is_left_to_bite_if_no_connection_ever_works(broker, gatewa
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, Proxy(broker.port) as proxy:
         systemd.bind(f"\0{name}")
         proxy.fault = drop(TO_GATEWAY, SUBACK)
-        edge = gateway(proxy, config="keepalive = 1", env={"NOTIFY_SOCKET": f"@{name}"})
+        edge = gateway(proxy, config="keepalive = 1", env={"NOTIFY_SOCKET": f"@{name}"}, launcher=hastened(4))
         edge.wait_log("left the subscription unanswered")
 
         def fed():
@@ -136,7 +136,7 @@ def test_after_any_storm_scoring_resumes_within_30_s_and_nothing_is_lost(start_b
     broker = start_broker()
     peer = broker.collect(VERDICTS, ALERTS, STATUS, qos=0)
     storm, generator = Storm(seed=1), random.Random(1)
-    longest, pause = (30, 0.1) if SOAK_MINUTES else (2, 0.02)
+    longest, pause = (30, 0.1) if SOAK_MINUTES else (1, 0.02)
     sent, waits, end = 0, [], time.monotonic() + 60 * SOAK_MINUTES
 
     def send_one():
@@ -149,9 +149,12 @@ def test_after_any_storm_scoring_resumes_within_30_s_and_nothing_is_lost(start_b
         return any(b'"ref":%d,' % first in each.payload for each in peer.messages[heard:])
 
     with Proxy(broker.port) as proxy:
-        gateway(
-            proxy, "--protocol", protocol, config="status_seconds = 5" if SOAK_MINUTES else HASTY
-        ).online()
+        pace = (
+            {"config": "status_seconds = 5"}
+            if SOAK_MINUTES
+            else {"config": "keepalive = 4", "launcher": hastened(4)}
+        )
+        gateway(proxy, "--protocol", protocol, **pace).online()
         while len(waits) < 3 or len(storm.counts) < 5 or time.monotonic() < end:
             proxy.fault, storm.severity = storm, generator.choice([1, 3, 10, 30])
             for _ in range(round(generator.uniform(longest / 4, longest) / pause)):
