@@ -40,6 +40,7 @@ def test_a_frozen_device_that_keeps_adding_a_day_to_its_time_is_caught(watch):
     alerts = rig.play(sent(each, own_time=each.time + DAY * (1 + n // 16)) for n, each in enumerate(frozen))
     assert {("open", SKID, "unknown"), ("open", SKID, "time-jumped")} <= set(told(alerts))
     assert sum(flagged(rig)[-96:]) > 80
+    assert rig.monitor.counters()["context_restarts"] == 0
 
 
 def test_one_time_far_ahead_does_not_cost_the_records_after_it_their_past(watch):
