@@ -45,7 +45,7 @@ def test_a_false_alert_is_judged_and_taught_and_the_new_model_still_catches_atta
     console, plant = start_console("--run", "run"), Plant(broker)
     gateway.online()
     page.goto(console.url)
-    expect(page.locator("h1")).to_have_text("All is quiet")
+    expect(page.locator("#headline")).to_contain_text("0 of 12 watched: 12 not heard.")
     expect(page.locator(".devices li")).to_have_count(12)
 
     assert plant.run(1.2, (BOILER, "descaling")) == {BOILER}
@@ -60,6 +60,10 @@ def test_a_false_alert_is_judged_and_taught_and_the_new_model_still_catches_atta
     for each in console.incidents():
         page.goto(f"{console.url}/incidents/{each}")
         page.get_by_role("button", name="Mark as false").click()
+        expect(page.locator("#headline")).to_contain_text("False alert")
+    page.goto(console.url)
+    expect(page.locator(".headline.ok")).to_contain_text("12 of 12 watched.")
+    page.go_back()
     assert plant.run(4, *ATTACKS) == {source for source, _ in ATTACKS}
 
     page.get_by_role("link", name="teach it").click()
