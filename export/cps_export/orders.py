@@ -12,7 +12,13 @@ from pathlib import Path
 import msgspec
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.serialization import load_ssh_private_key
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+    load_ssh_private_key,
+)
 from msgspec import Struct
 
 from cps_edge.errors import BadInput, UserError, printable
@@ -60,7 +66,7 @@ class Courier:
         self.standing: Standing | None = None
         self.retained: dict[Kind, tuple[str, Order]] = {}
         """The orders that the broker holds, and their ids, if our key has signed them."""
-        self._client, self._gateway, self._key = client, gateway, key
+        self._client, self.gateway, self._key = client, gateway, key
         self._topics = topics = Outputs(prefix, gateway)
         client.subscribe([topics.order("model"), topics.order("mutes"), topics.status])
         deadline = time.monotonic() + _RETAINED_SECONDS
@@ -73,7 +79,7 @@ class Courier:
 
     def sign(self, action: Action, by: str, after: int = 0) -> tuple[Order, bytes]:
         """Raises `UserError` if the gateway's status shows that it would not take the order."""
-        gateway, now = self._gateway, int(time.time() * 1000)
+        gateway, now = self.gateway, int(time.time() * 1000)
         report = self.standing and self.standing.orders
         if self.online and not report:
             raise UserError(f"gateway {gateway} takes no orders; start or package it with --trust")
@@ -124,7 +130,7 @@ class Courier:
                 if message.topic == self._topics.status:
                     self.standing = msgspec.json.decode(message.payload, type=Standing)
                 else:
-                    order = unseal(message.payload, self._key.public_key(), self._gateway)
+                    order = unseal(message.payload, self._key.public_key(), self.gateway)
                     self.retained[order.action.kind] = order_id(message.payload), order
 
 
@@ -155,6 +161,13 @@ def read_private_key(path: Path) -> Ed25519PrivateKey:
     if not isinstance(key, Ed25519PrivateKey):
         raise UserError(f"{path} is no Ed25519 key; make one with `ssh-keygen -t ed25519`")
     return key
+
+
+def write_new_key(private: Path, public: Path) -> None:
+    key = Ed25519PrivateKey.generate()
+    private.touch(0o600)
+    private.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()))
+    public.write_bytes(key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH) + b"\n")
 
 
 def signer() -> str:

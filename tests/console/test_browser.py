@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import signal
 
 from playwright.sync_api import expect
 
@@ -36,13 +35,14 @@ class Plant:
 
 
 def test_a_false_alert_is_judged_and_taught_and_the_new_model_still_catches_attacks(
-    page, broker, start_edge, start_console, site_model, tmp_path
+    page, broker, start_edge, start_console, site_model, site_key, tmp_path
 ):
     shutil.copytree(site_model.parent / "run", tmp_path / "run")
     model, config = shutil.copy(site_model, tmp_path), tmp_path / "gateway.toml"
     config.write_text("status_seconds = 0.3\n[alerts]\npublish_evidence = true\nsilent_after = 3600\n")
-    gateway = start_edge("run", "--broker", broker.url, "--id", "gw", "--model", model, "--config", config)
-    console, plant = start_console("--run", "run"), Plant(broker)
+    flags = "--id", "gw", "--model", model, "--config", config, "--trust", f"{site_key}.pub"
+    gateway = start_edge("run", "--broker", broker.url, *flags)
+    console, plant = start_console("--run", "run", "--key", site_key), Plant(broker)
     gateway.online()
     page.goto(console.url)
     expect(page.locator("#headline")).to_contain_text("0 of 12 watched: 12 not heard.")
@@ -73,14 +73,38 @@ def test_a_false_alert_is_judged_and_taught_and_the_new_model_still_catches_atta
     expect(page.locator("#outcome tr", has_text="False alert, taught").first).to_contain_text("Alerts Quiet")
     expect(page.locator("#outcome tr", has_text="Not judged").first).to_contain_text("Alerts Alerts")
     expect(page.locator("#install")).to_contain_text(f"cps-train package {tmp_path / 'run-2/model.onnx'}")
+    page.get_by_text("Or with a package").click()
     with page.expect_download() as download:
         page.get_by_role("link", name="Download the model").click()
-    download.value.save_as(model)
-    gateway.process.send_signal(signal.SIGHUP)
-    expect(page.locator("#outcome")).to_contain_text("Gateway gw runs the new model")
+    assert download.value.path().read_bytes() == (tmp_path / "run-2/model.onnx").read_bytes()
+    page.get_by_role("button", name="Install").click()
+    expect(page.locator("#outcome")).to_contain_text("Gateway gw runs this model")
+    expect(page.locator("#outcome .answer")).to_contain_text("Done: Install model")
 
     assert plant.run(4, (BOILER, "descaling")) == set()
     assert plant.run(2, *ATTACKS) == {source for source, _ in ATTACKS}
+    plant.run(3)
+
+    page.get_by_role("button", name="Roll back").click()
+    expect(page.locator("#outcome .answer")).to_contain_text("Done: Roll back")
+    assert plant.run(4, (BOILER, "descaling")) == {BOILER}
+
+    page.get_by_role("link", name="Now").click()
+    page.get_by_role("link", name=f"Mute {BOILER}").click()
+    page.get_by_label("Reason").fill("Descaling")
+    page.get_by_role("button", name="Mute").click()
+    expect(page.locator(".answer")).to_contain_text(re.compile(f"Done: Mute {BOILER} until .* JST"))
+    assert plant.run(4, (BOILER, "descaling")) == set()
+    page.get_by_role("button", name="Unmute").click()
+    expect(page.locator(".answer")).to_contain_text("Done: Unmute")
+    assert plant.run(2, (BOILER, "descaling")) == {BOILER}
+
+    page.get_by_role("link", name="Orders").click()
+    expect(page.locator("#orders .badge")).to_have_text(["Done"] * 4)
+    page.set_viewport_size({"width": 360, "height": 740})
+    for path in ("/", "/orders", "/gateways", "/teach", f"/mute?gateway=gw&device={BOILER}"):
+        page.goto(console.url + path)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
     gateway.kill()
     expect(page.get_by_role("alert")).to_contain_text("Gateway gw is offline")

@@ -1,12 +1,16 @@
 """`cps-train demo --console`, with a shorter history and a faster plant."""
 
 import json
+import re
 import sys
 import time
 import urllib.request
 
+from cps_edge.model.session import model_id
+from cps_train.cli.main import main
 from cps_train.demo.site import ATTACKS
 from tests.brokers import free_port, wait_for
+from tests.models import content_of
 
 HASTENED = """
 from cps_train.cli.main import main
@@ -16,7 +20,7 @@ raise SystemExit(main())
 """
 
 
-def test_it_shows_the_attacks_and_the_false_alert_and_stops_cleanly(start_edge, tmp_path):
+def test_it_shows_the_attacks_takes_orders_outlasts_a_bad_config_and_stops_cleanly(start_edge, tmp_path):
     port, opener = free_port(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
     demo = start_edge(
         "demo", "--console", "--port", port, "-o", tmp_path, launcher=[sys.executable, "-c", HASTENED]
@@ -33,6 +37,19 @@ def test_it_shows_the_attacks_and_the_false_alert_and_stops_cleanly(start_edge, 
         wait_for(lambda: "$ cps-train export" in demo.stdout, lambda: demo.stderr)
         demo.wait_log("Listening")
         wait_for(lambda: time.sleep(0.2) or seen(), "the incidents")
+
+        flags = "--broker", re.search(r"--broker (\S+)", demo.stdout)[1], "--protocol", "3.1.1"
+        flags += "--gateway", "demo", "--key", str(tmp_path / "site-key")
+        (tmp_path / "other.onnx").write_bytes(content_of("temp"))
+        assert main(["deploy", str(tmp_path / "other.onnx"), *flags]) == 0
+        config = (tmp_path / "gateway.toml").read_text()
+        (tmp_path / "gateway.toml").write_text("[[mute]\n")
+        wait_for(lambda: "gateway.toml is not valid TOML" in demo.stdout, lambda: demo.stdout)
+        assert seen()
+        (tmp_path / "gateway.toml").write_text(config)
+        kept = f"with model {model_id(content_of('temp'))}"
+        wait_for(lambda: kept in (tmp_path / "gateway.log").read_text(), "the gateway to start again")
+        assert "session-lost" not in (tmp_path / "gateway.log").read_text()
     finally:
         status = demo.stop()
     assert status == 0

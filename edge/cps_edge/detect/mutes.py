@@ -10,6 +10,8 @@ from cps_edge.input.clock import CLOCK_IS_SET
 from cps_edge.input.plan import stem
 from cps_edge.model.manifest import UNKNOWN, Manifest
 
+LONGEST_REASON = 200
+
 
 class Mute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """A mute covers what matches all of the parts that it gives."""
@@ -18,7 +20,7 @@ class Mute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     label: str | None = None
     field: str | None = None
     until: Annotated[datetime, Meta(tz=True)]
-    reason: Annotated[str, Meta(max_length=200)] | None = None
+    reason: Annotated[str, Meta(max_length=LONGEST_REASON)] | None = None
 
     def __post_init__(self) -> None:
         if self.source is None and self.label is None and self.field is None:

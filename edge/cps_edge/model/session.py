@@ -49,6 +49,10 @@ def disagreeing_rows(actual: Floats, expected: Floats) -> Mask:
     return ~agreeing
 
 
+def model_id(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:8]
+
+
 class Model:
     def __init__(self, content: bytes, *, serving: bool = False) -> None:
         """When `serving`, the manifest's baselines are outlines, and `baselines` has the rest."""
@@ -62,7 +66,7 @@ class Model:
         self._baselines: dict[int, Baselines] = {}
         self.manifest = (self._read_outline if serving else parse_manifest)(metadata[METADATA_KEY])
         self.graph_size = len(graph)
-        self.id = hashlib.sha256(content).hexdigest()[:8]
+        self.id = model_id(content)
         self.size = len(content)
         self._defaults = [np.array([kind.default.parameters]) for kind in self.manifest.kinds]
         self._outputs = [

@@ -81,7 +81,9 @@ class Answer(Struct, omit_defaults=True):
     detail: str = ""
     what: str = ""
     by: str = ""
-    """These two are empty unless the order was signed with the trusted key."""
+    kind: str = ""
+    number: int = 0
+    """These four are left out for a false order."""
 
 
 class Report(Struct):
@@ -92,7 +94,12 @@ class Report(Struct):
     number: Number
     """An order with a higher one is new."""
     previous: ModelId | None = None
-    """The model that it can roll back to."""
+    packaged: ModelId | None = None
+    """The models that it can roll back to: the one before, and that of the config's file."""
+    mutes: tuple[Mute, ...] = ()
+    """Those that came by order."""
+    fields: dict[str, list[str]] = {}
+    """What a mute can name, by kind of source. A large site's are left out."""
     answers: Annotated[tuple[Answer, ...], Meta(max_length=100)] = ()
 
 

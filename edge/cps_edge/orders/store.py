@@ -10,7 +10,7 @@ from msgspec import Struct
 from cps_edge.detect.mutes import Mute
 from cps_edge.errors import UserError
 from cps_edge.files import replacing
-from cps_edge.model.session import Model
+from cps_edge.model.session import Model, model_id
 from cps_edge.orders.format import VERSION, Answer, Kind, ModelId
 
 
@@ -25,7 +25,7 @@ class Ledger(Struct, kw_only=True):
     models: list[ModelId] = []
     """The one in force, and the one before."""
     file: tuple[int, str] | None = None
-    """The time and digest that the config's model file had when the first of `models` came into force."""
+    """The time and model id of the config's file when the first of `models` came into force."""
     mutes: tuple[Mute, ...] = ()
     answers: list[Answer] = []
     begun: list[int] = []
@@ -62,6 +62,14 @@ class Store:
 
     def has(self, model: str) -> bool:
         return model in self.ledger.models and self._path(model).exists()
+
+    def read(self, model: str, file: Path) -> bytes:
+        """A model that was kept, or that of the config's file."""
+        for path in (self._path(model), file):
+            with suppress(OSError):
+                if model_id(content := path.read_bytes()) == model:
+                    return content
+        raise UserError(f"the gateway no longer has model {model}")
 
     def load(self, model: str) -> Model:
         loaded = Model.load(self._path(model), serving=True)

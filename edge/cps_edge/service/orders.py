@@ -1,6 +1,5 @@
 """The gateway's side of orders: which model and mutes are in force, and carrying out what arrives."""
 
-import hashlib
 import logging
 import time
 from collections import deque
@@ -13,7 +12,7 @@ from cps_edge.config import Config
 from cps_edge.detect.mutes import Mute
 from cps_edge.errors import BadInput, UserError, printable
 from cps_edge.input.clock import format_time
-from cps_edge.model.session import Model
+from cps_edge.model.session import Model, model_id
 from cps_edge.mqtt.connection import Subscription
 from cps_edge.mqtt.session import Session
 from cps_edge.mqtt.topics import Outputs
@@ -43,7 +42,8 @@ log = logging.getLogger(__name__)
 _ANSWERS = 10
 """Status holds so many of the latest answers to true orders, and so many to false ones."""
 _WAITING = 32
-_LONGEST_DETAIL = 500
+_LISTED_FIELDS = 1_000
+_LONGEST_TEXT = 500
 
 Switch = Callable[[Model, tuple[Mute, ...]], None]
 
@@ -64,6 +64,10 @@ class Orders:
     @property
     def mutes(self) -> tuple[Mute, ...]:
         return self._ledger.mutes
+
+    @property
+    def _packaged(self) -> str | None:
+        return self._ledger.file[1] if self._ledger.file else None
 
     def load_model(self, file: Path) -> Model:
         """The last good model, unless the config's file has changed since that came into force."""
@@ -117,11 +121,15 @@ class Orders:
         return news
 
     def report(self) -> Report:
-        ledger = self._ledger
+        ledger, kinds = self._ledger, self._monitor.pipeline.model.manifest.kinds
+        fields = {kind.name: list(dict.fromkeys(each.name for each in kind.watched)) for kind in kinds}
         return Report(
             ledger.key,
             max([_dated(self._file), *ledger.numbers.values()]),
             next(filter(self._store.has, ledger.models[1:]), None),
+            self._packaged,
+            self.mutes,
+            fields if sum(map(len, fields.values())) <= _LISTED_FIELDS else {},
             (*ledger.answers, *self._rejections),
         )
 
@@ -177,14 +185,11 @@ class Orders:
         self._ledger.mutes = mutes
 
     def _set_model(self, action: Install | RollBack, content: bytes) -> None:
-        if isinstance(action, Install):
-            model = Model(content, serving=True)
-            model.self_test()
-            self._store.keep(model.id, content)
-        elif self._store.has(action.model):
-            model = self._store.load(action.model)
-        else:
-            raise UserError(f"the gateway no longer has model {action.model}")
+        if isinstance(action, RollBack):
+            content = self._store.read(action.model, self._file)
+        model = Model(content, serving=True)
+        model.self_test()
+        self._store.keep(model.id, content)
         self._switch(model, self.mutes)
         self._put_first(model.id)
 
@@ -197,6 +202,7 @@ class Orders:
             self._download[2].close()
             self._download = None
         answer = _worded(name, result, detail, str(order.action), order.by)
+        answer.kind, answer.number = order.action.kind, order.number
         ledger = self._ledger
         ledger.numbers[order.action.kind] = order.number
         ledger.begun = [each for each in ledger.begun if each != order.number]
@@ -225,8 +231,9 @@ class Orders:
             self._store.log(answer)
 
 
-def _worded(name: str, result: Result, *texts: str) -> Answer:
-    return Answer(name, format_time(time.time()), result, *(printable(e[:_LONGEST_DETAIL]) for e in texts))
+def _worded(name: str, result: Result, detail: str, what: str = "", by: str = "") -> Answer:
+    detail, what, by = (printable(each[:_LONGEST_TEXT]) for each in (detail, what, by))
+    return Answer(name, format_time(time.time()), result, detail, what, by)
 
 
 def _dated(file: Path) -> int:
@@ -237,6 +244,6 @@ def _dated(file: Path) -> int:
 
 
 def _stamp(file: Path) -> tuple[int, str] | None:
-    with suppress(OSError), file.open("rb") as content:
-        return _dated(file), hashlib.file_digest(content, "sha256").hexdigest()
+    with suppress(OSError):
+        return _dated(file), model_id(file.read_bytes())
     return None

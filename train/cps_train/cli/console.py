@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("console").add_argument
     # `run` is where the parser keeps the command's own function.
     add("--run", dest="folder", metavar="RUN", help="the run behind the gateways' model, to teach it")
+    add("--key", metavar="FILE", help="the private key that gateways trust, to install models and mute")
     add("--port", type=int, metavar="N", help="(default: 8750)")
     add("--host", metavar="ADDRESS", help="listen here (default: 127.0.0.1); any other needs a password")
     add(

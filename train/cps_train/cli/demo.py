@@ -19,8 +19,8 @@ _TOUR = """
 Open {link}/ in a browser. Stop with Ctrl-C.
 
 The site starts three hours ago, and runs {speed} times as fast until it has caught up with the clock.
-Three attacks and one false alert arrive in the next three minutes. Mark the false one, and teach the model.
-To install the result here, copy it over model.onnx in {folder}. Mutes go in gateway.toml there."""
+Three attacks and one false alert arrive in the next three minutes. Mark the false one, teach the model and
+install it. Then roll it back, or mute a device from its tile. The gateway's config is in {folder}."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,6 +66,7 @@ def _run_with_console(folder: Path, seed: int, port: int) -> int:
         return status
     with embedded_broker() as address, ThreadPoolExecutor() as pool:
         places = {"run": str(folder / files.RUN), "database": str(folder / files.DATABASE)}
+        places["key"] = str(folder / files.KEY)
         settings = load_settings(None, {"broker": address, "protocol": "3.1.1", "port": port, **places})
         print(_TOUR.format(link=settings.link, speed=SPEED, folder=folder), flush=True)
         stop = threading.Event()

@@ -75,8 +75,17 @@ CREATE TABLE sequences (
 );
 CREATE TABLE signed_out (token TEXT PRIMARY KEY, time REAL NOT NULL);
 """
+_FORMAT_3 = """
+CREATE TABLE orders (
+    gateway TEXT NOT NULL, id TEXT NOT NULL, kind TEXT NOT NULL, number INTEGER NOT NULL, time REAL NOT NULL,
+    what TEXT NOT NULL, signer TEXT NOT NULL, result TEXT NOT NULL, detail TEXT NOT NULL,
+    answered INTEGER NOT NULL, payload BLOB, model TEXT, path TEXT
+);
+CREATE INDEX orders_by_id ON orders (gateway, id);
+CREATE INDEX orders_by_time ON orders (time);
+"""
 # Add a step whenever an older release would misread the file. A new file takes every step.
-_STEPS = (_FORMAT_1, _FORMAT_2)
+_STEPS = (_FORMAT_1, _FORMAT_2, _FORMAT_3)
 FORMAT = len(_STEPS)
 
 

@@ -138,6 +138,27 @@ class Mute(Struct):
     source: str | None = None
     label: str | None = None
     field: str | None = None
+    reason: str | None = None
+
+
+class Answer(Struct):
+    order: str
+    time: str
+    result: Literal["done", "refused", "superseded"]
+    detail: str = ""
+    what: str = ""
+    by: str = ""
+    kind: str = ""
+    number: Count = 0
+
+
+class OrderReport(Struct):
+    key: str
+    previous: str | None = None
+    packaged: str | None = None
+    mutes: tuple[Mute, ...] = ()
+    fields: dict[str, tuple[str, ...]] = {}
+    answers: Annotated[tuple[Answer, ...], Meta(max_length=100)] = ()
 
 
 class Numbering(Struct):
@@ -158,6 +179,7 @@ class Status(Struct, omit_defaults=True):
     watched_sources: Count = 0
     notes: tuple[str, ...] = ()
     mutes: tuple[Mute, ...] = ()
+    orders: OrderReport | None = None
     sources: Annotated[dict[str, Device], Meta(max_length=1_000)] = {}
 
 

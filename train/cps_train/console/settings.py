@@ -20,7 +20,7 @@ from cps_edge.stored import read_toml
 VERSION = 1
 LOGIN_VARIABLE = "CPS_CONSOLE_PASSWORD"
 SHORTEST_PASSWORD = 8
-_PATH_KEYS = (*PATH_KEYS, "run", "database", "login_password_file")
+_PATH_KEYS = (*PATH_KEYS, "run", "key", "database", "login_password_file")
 
 
 class Recipient(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -40,6 +40,8 @@ class Settings(BrokerSettings, frozen=True, kw_only=True):
     """Where users reach the console, if that is by a name or through a proxy."""
     login_password_file: str | None = None
     run: str | None = None
+    key: str | None = None
+    """The private key that signs orders."""
     database: str = "cps-console.db"
     keep_days: Annotated[float, Meta(ge=1)] = 400
     notify: tuple[Recipient, ...] = ()

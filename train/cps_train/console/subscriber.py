@@ -21,7 +21,7 @@ from cps_edge.mqtt.failures import ConnectionFailed, Refused
 from cps_edge.mqtt.session import Session
 from cps_edge.mqtt.topics import NAME, Inputs
 from cps_edge.service.rate_limit import TokenBucket
-from cps_train.console import gaps, incidents, intake
+from cps_train.console import gaps, incidents, intake, order_log
 from cps_train.console.database import Database
 from cps_train.console.gateways import MAX_GATEWAYS, Gateways
 from cps_train.console.incidents import CONSOLE, Incident
@@ -210,6 +210,8 @@ class Subscriber:
             doubted = self._gateways.take(db, gateway, status, message.retained)
             if doubted and status.open_incidents == 0:
                 self._listings.setdefault(gateway, Listing([]))
+            if status.orders:
+                order_log.take_answers(db, gateway, status.orders.answers)
             latest = status.latest_alert
             if latest and gaps.note(db, gateway, latest.sequence, latest.number, arrived=False):
                 self._gaps_due = time.monotonic() + _GAP_SECONDS

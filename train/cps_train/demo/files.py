@@ -14,6 +14,7 @@ HISTORY, NORMAL_RECORDING, ATTACK_RECORDING = "history.csv", "normal.jsonl", "at
 SITE_RECORDING, SITE_ATTACKS = "site.jsonl", "site-attacks.jsonl"
 RUN, MODEL, GATEWAY_LOG, README = "run", "model.onnx", "gateway.log", "README.txt"
 GATEWAY_CONFIG, DATABASE = "gateway.toml", "console.db"
+EARLIER_DATABASE, KEY, TRUST = "console-before.db", "site-key", "site-key.pub"
 LABEL = "state"
 _SITE_DAYS = 4
 
@@ -74,6 +75,9 @@ def claim(folder: Path) -> None:
             GATEWAY_LOG,
             GATEWAY_CONFIG,
             DATABASE,
+            EARLIER_DATABASE,
+            KEY,
+            TRUST,
             README,
         ):
             if (folder / name).exists():

@@ -30,7 +30,7 @@ _SECONDS_A_RECORD = 0.002
 def show_live(folder: Path, address: str, samples: Sequence[Sample]) -> None:
     with Client(BrokerSettings(broker=address, protocol="3.1.1")) as client:
         client.subscribe(["cps/demo/#"])
-        with gateway(folder, address) as process:
+        with state_folder() as state, gateway(folder, address, state) as process:
             listener = Listener(client, process, folder / GATEWAY_LOG)
             listener.wait_until(lambda: listener.online)
             print(f"\n{'time':<10}{'device':<18}what is done to it, and what the gateway says")
@@ -38,14 +38,17 @@ def show_live(folder: Path, address: str, samples: Sequence[Sample]) -> None:
     _show_outcome(samples, listener)
 
 
+def state_folder() -> tempfile.TemporaryDirectory[str]:
+    # On Windows, a gateway that was ended can hold its files a moment longer.
+    return tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+
+
 @contextmanager
-def gateway(folder: Path, address: str, *flags: str) -> Iterator[subprocess.Popen[bytes]]:
+def gateway(folder: Path, address: str, state: str, *flags: str) -> Iterator[subprocess.Popen[bytes]]:
     arguments = ["run", "--broker", address, "--model", str(folder / MODEL), "--id", "demo", *flags]
     arguments += ["--protocol", "3.1.1"]  # amqtt does not speak MQTT 5.
     print(f"\n$ cps-edge {command_line(*arguments)}", flush=True)
     with (
-        # On Windows, a gateway that was ended can hold its files a moment longer.
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as state,
         (folder / GATEWAY_LOG).open("wb") as log,
         subprocess.Popen(
             [sys.executable, "-m", "cps_edge", *arguments],

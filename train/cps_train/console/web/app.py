@@ -11,7 +11,7 @@ from werkzeug.exceptions import HTTPException, ServiceUnavailable
 from cps_train.console import words
 from cps_train.console.console import Console
 from cps_train.console.incidents import CONSOLE, FALSE
-from cps_train.console.web import clock, history, incident, notify, overview, teach
+from cps_train.console.web import clock, history, incident, notify, orders, overview, teach
 from cps_train.console.web.guard import Guard
 
 MAX_REQUEST = 100_000
@@ -26,7 +26,7 @@ def create_app(console: Console, password: str | None) -> Flask:
     app.extensions["console"] = console
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST
     Guard(app, console.settings, password, console.database)
-    for module in (overview, incident, history, teach, notify):
+    for module in (overview, incident, history, teach, orders, notify):
         app.register_blueprint(module.pages)
     app.register_error_handler(HTTPException, _explain)
     app.register_error_handler(sqlite3.OperationalError, _not_saved)
