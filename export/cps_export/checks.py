@@ -10,10 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from cps_edge.arrays import Floats, Indices
+from cps_edge.input.clock import DAY
+from cps_edge.model.manifest import MOST_SCALE, UNKNOWN_SCALE
 from cps_export.graph import Graph
 from cps_export.stage import Stage
 
-DOUBT = 0.5
+DOUBT = 0.75
 """Where a term goes beyond all that training saw, so much of the excess may be wrong and is no error."""
 NEW_VALUE = 2.0
 """The error of any value outside a set, so that two records of it open an incident."""
@@ -38,6 +40,8 @@ class Predictions:
     lows: Indices
     highs: Indices
     """The least and the most that a term added to its sum in training."""
+    turns: Floats
+    """For each prediction of an angle, a whole turn, within half of which its error is given. Otherwise 0."""
     noise: bool
     """Whether the same errors follow without their signs."""
 
@@ -56,6 +60,9 @@ class Predictions:
         excess = outside(parts, graph.parameters(self.lows), graph.parameters(self.highs))
         doubt = graph.add("Mul", total("ReduceL1", excess), DOUBT)
         errors = graph.add("Sub", graph.columns(x, self.targets), total("ReduceSum", parts))
+        if self.turns.any():
+            whole = graph.add("Round", graph.add("Div", errors, np.where(self.turns, self.turns, 1.0)))
+            errors = graph.add("Sub", errors, graph.add("Mul", whole, self.turns))
         errors = outside(errors, graph.add("Neg", doubt), doubt)
         return [errors, graph.add("Abs", errors)] if self.noise else [errors]
 
@@ -83,19 +90,44 @@ class ValueSets:
 
 
 @dataclass(frozen=True)
+class Timetables:
+    """The seconds since the latest of a few times of day; then the same, or 0 if a switch has changed."""
+
+    durations: Indices
+    times_of_day: Indices
+    opens: Indices
+    """By timetable and time."""
+
+    def emit(self, graph: Graph, x: str) -> list[str]:
+        now = graph.add("Add", graph.columns(x, self.times_of_day[:, None]), float(DAY))
+        ago = graph.add("Mod", graph.add("Sub", now, graph.parameters(self.opens)), float(DAY), fmod=1)
+        seconds = graph.add("ReduceMin", ago, [2], keepdims=0)
+        changed = graph.add("Less", graph.columns(x, self.durations), seconds)
+        return [seconds, graph.add("Where", changed, 0.0, seconds)]
+
+
+@dataclass(frozen=True)
 class Errors(Stage):
     """Each check's error, picked from the input and the parts' outputs side by side."""
 
-    parts: tuple[Predictions | ValueSets, ...]
+    parts: tuple[Predictions | ValueSets | Timetables, ...]
     picks: Indices
     gates: Mapping[int, tuple[int, float]]
     """These checks are run only while a column of the input is in a given state."""
+    scales: Mapping[int, tuple[int, int]]
+    """Some checks' `Check.scale`. The others get the first parameter, which must be 0."""
 
     def emit(self, graph: Graph, x: str) -> str:
         graph.baseline()  # The gateway gives one to every kind with checks, even if none of them reads it.
         outputs = [each for part in self.parts for each in part.emit(graph, x)]
         everything = graph.add("Concat", x, *outputs, axis=1)
         errors = graph.columns(everything, self.picks)
+        if self.scales:
+            columns, factors = np.transpose([self.scales.get(at, (0, 0)) for at in range(len(self.picks))])
+            unknown = np.array([UNKNOWN_SCALE if at in self.scales else 1.0 for at in range(len(self.picks))])
+            scale = graph.add("Mul", graph.columns(x, columns), graph.parameters(factors))
+            scale = graph.add("Where", graph.add("IsNaN", scale), unknown, scale)
+            errors = graph.add("Div", errors, graph.add("Clip", scale, 1.0, MOST_SCALE))
         if not self.gates:
             return errors
         gates, states = zip(*(self.gates.get(at, (0, 0.0)) for at in range(len(self.picks))), strict=True)

@@ -10,7 +10,8 @@ from cps_edge.detect.precision import decimal_step, significant
 from cps_edge.model.manifest import Field
 
 _USUAL_WORDS = 6
-_STRAY_WIDTHS = 3
+STRAY_WIDTHS = 3
+"""A value is far from the others if it is so many times their range beyond them."""
 
 
 def describe_fields(fields: Sequence[Field], values: Floats, normal: Mask) -> tuple[Field, ...]:
@@ -26,7 +27,7 @@ def typical_value(values: Floats) -> float | None:
 
 def _describe(field: Field, column: Floats, normal: Mask) -> Field:
     present = ~np.isnan(column)
-    field = replace(field, required=bool(present.all()))
+    field = replace(field, required=bool(present.all()) and not field.held)
     known = column[present & normal]
     if not len(known):
         return field
@@ -49,6 +50,6 @@ def _describe(field: Field, column: Floats, normal: Mask) -> Field:
 def _without_strays(values: Floats) -> Floats:
     """Leave out the rare value that lies far beyond all others, such as a failed reading."""
     low, high = np.quantile(values, (0.005, 0.995), method="nearest")
-    reach = _STRAY_WIDTHS * (high - low or max(abs(high), 1.0))
+    reach = STRAY_WIDTHS * (high - low or max(abs(high), 1.0))
     kept: Floats = values[(low - reach <= values) & (values <= high + reach)]
     return kept

@@ -108,7 +108,7 @@ def test_tampering_that_is_no_longer_caught_is_named(run, tmp_path, capsys):
 
 def test_a_glitch_called_false_does_not_blind_its_field(run, tmp_path, capsys):
     evidence = later(120, 1, attacks=())
-    evidence.loc[100:101, "flow"] = 3276.7
+    evidence.loc[100:101, "flow"] = 3000.5
     new = update(run, "--incident", recorded(evidence, tmp_path / "glitch.jsonl"), "false")
     assert re.search(r"Still flagged: \d+ rows of glitch.jsonl", capsys.readouterr().out)
     assert (labels(new, later(50, 2, attacks=()).assign(flow=900)) == "unknown").all()

@@ -47,10 +47,12 @@ class Account(Struct, gc=False):
             if scoring and (check := self._check_to_draw(scoring, index)) is not None:
                 predicted = detector.kind.checks[check].kind not in OF_VALUES
                 if predicted and errors is None:
-                    errors = detector.errors_of(rows, judgement.baseline)[came]
+                    features, errors = (each[came] for each in detector.errors_of(rows, judgement.baseline))
+                    features[-1] = judgement.features
                     errors[-1] = scoring.scored.errors[scoring.at]
                 own_errors = errors[:, check].tolist() if predicted and errors is not None else values
-                bands = _bands(scoring, check, values, own_errors)
+                scales = detector.baselines.scale(judgement.baseline, check, features) if predicted else None
+                bands = _bands(scoring, check, values, own_errors, scales)
             low, high = (
                 [significant(e) if isfinite(e) else None for e in side] for side in zip(*bands, strict=True)
             )
@@ -102,18 +104,19 @@ class Account(Struct, gc=False):
 
 
 def _bands(
-    scoring: Scoring, check: int, values: list[float], errors: list[float]
+    scoring: Scoring, check: int, values: list[float], errors: list[float], scales: Floats | None
 ) -> list[tuple[float, float]]:
     """The lowest and highest value that would have passed in each record."""
     kind = scoring.baselines.checks[check].kind
     # A small error in each step shows only as their sum.
     span = scoring.shortest_failure(check) if kind in (*OF_STEPS, "flood") else 0
     limits, average = scoring.limits(check, span), scoring.baselines.centres.item(scoring.baseline, check)
-    if kind in OF_VALUES:
+    if scales is None:
         return [limits] * len(values)
     bands = []
-    for value, error in zip(values, errors, strict=True):
+    for value, error, scale in zip(values, errors, scales.tolist(), strict=True):
         known = isfinite(error)
         average += (error - average) / SPANS[span] if known else 0
-        bands.append(expected_band(kind, value, average if known else nan, SPANS[span], limits))
+        scaled = scale * limits[0], scale * limits[1]
+        bands.append(expected_band(kind, value, scale * average if known else nan, SPANS[span], scaled))
     return bands

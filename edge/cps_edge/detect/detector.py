@@ -190,12 +190,12 @@ class Detector:
     def scoring(self, judgement: Judgement) -> Scoring | None:
         return judgement.scoring or self._scoring(judgement)
 
-    def errors_of(self, recent: Floats, baseline: int) -> Floats:
-        """The checks' errors in a source's latest records, worked out again from those alone."""
+    def errors_of(self, recent: Floats, baseline: int) -> tuple[Floats, Floats]:
+        """The graph's input and errors in a source's latest records, worked out again from those alone."""
         fields = len(self.kind.fields)
         gaps = recent[:, fields] if self.kind.context else recent[:, -1]
         features = self._features_of(Table(), recent[:, :fields], recent[:, -1], gaps)
-        return self._run(features, [baseline] * len(recent))[DEVIATIONS]
+        return features, self._run(features, [baseline] * len(recent))[DEVIATIONS]
 
     def _features_of(self, table: Table, values: Floats, times: Floats, gaps: Floats) -> Floats:
         count, zeros = np.arange(1.0, len(times) + 1), np.zeros(len(times))

@@ -36,6 +36,8 @@ class Encoder:
         self._readers = [(field.name, field_reader(field)) for field in fields]
         self._required = [index for index, field in enumerate(fields) if field.required]
         self._names = [field.name for field in fields]
+        self._codes = [frozenset(field.fault_codes) for field in fields]
+        self._any_code = frozenset[float]().union(*self._codes)
         plain = len(fields) > 1 and all(field.required and field.vocabulary is None for field in fields)
         self._all_numbers: Callable[[Any], Any] | None = itemgetter(*self._names) if plain else None
 
@@ -45,7 +47,9 @@ class Encoder:
         if self._all_numbers:
             # One call that fails for anything but numbers of ordinary size, which need no reading.
             try:
-                if math.hypot(*(plain := self._all_numbers(values))) < LARGEST:
+                if math.hypot(*(plain := self._all_numbers(values))) < LARGEST and self._any_code.isdisjoint(
+                    plain
+                ):
                     return [*plain], None
             except (KeyError, TypeError, OverflowError):
                 pass
@@ -56,13 +60,21 @@ class Encoder:
             except BadInput as error:
                 row.append(math.nan)
                 unreadable.append(f"{name}: {error}")
+        failed = [] if self._any_code.isdisjoint(row) else self._failed(row)
+        for index in failed:
+            if index in self._required:
+                unreadable.append(f"{self._names[index]}: {row[index]:g} is a failed reading")
+            row[index] = math.nan
         if unreadable:
             return row, "; ".join(unreadable[:3])
         if math.isnan(sum(row)):
             missing = [self._names[index] for index in self._required if math.isnan(row[index])]
-            if missing or all(map(math.isnan, row)):
+            if missing or (all(map(math.isnan, row)) and not failed):
                 return row, no_value_for(missing)
         return row, None
+
+    def _failed(self, row: Sequence[float]) -> list[int]:
+        return [index for index, codes in enumerate(self._codes) if row[index] in codes]
 
 
 def no_value_for(names: Sequence[str]) -> str:

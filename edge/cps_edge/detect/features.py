@@ -58,6 +58,21 @@ def _rate(past: Past, span: int) -> Floats:
     return np.where(later & (rates >= 0), rates, np.nan)
 
 
+def _rise(past: Past, span: int) -> Floats:
+    """A counter's rise a second, which is negative in a dip or a rollback.
+
+    It is unknown across a reset or a wrap, which is a fall to what could have been counted since. A 0 may be
+    a failed read, so the count goes on from the last other value.
+    """
+    values, clock = past.values, past.moments.clock
+    later = past.known & ~(past.has_past & (clock <= past.latest.clock))
+    counted = later & (values != 0)
+    rises, seconds = values - past.hold("count", values, counted)[0], past.since("counted at", counted)[0]
+    reset = (rises < 0) & (values <= 2 * past.layout.fastest * seconds)
+    at_zero = later & (values == 0) & (past.previous == 0)
+    return np.where(counted & ~reset, rises / seconds, np.where(at_zero, 0.0, np.nan))
+
+
 def _mean(past: Past, span: int) -> Floats:
     """The moving average of about `span` values, this one included."""
     return past.average("mean", past.values.clip(past.layout.lowest, past.layout.highest), span)
@@ -72,6 +87,10 @@ def _volatility(past: Past, span: int) -> Floats:
     """The moving average of how far the value moves from one record to the next."""
     moves = np.minimum(abs(past.values - past.previous), past.layout.highest - past.layout.lowest)
     return past.average("move", moves, span)
+
+
+def _past_volatility(past: Past, span: int) -> Floats:
+    return past.hold(f"move before, over {span}", _volatility(past, span), past.known)[0]
 
 
 def _novelty(past: Past, span: int) -> Floats:
@@ -89,13 +108,16 @@ def _stillness(past: Past, span: int) -> Floats:
 
     They are negative at a value where a working sensor may rest: zero, an end of its range, or a round
     number, as all are if live values are rounded more coarsely than history. So each case has its own limit.
+    With a `span` over 1, a round number counts only once the value has moved to about so many in a row.
     """
-    values, layout = past.values, past.layout
-    seconds = past.since("moved", past.moved)[1]
+    values, layout, seconds = past.values, past.layout, past.since_moved
     from_round = abs(values - (values / layout.rounding).round() * layout.rounding)
     inside = (layout.low + layout.band < values) & (values < layout.high - layout.band)
-    working = inside & (from_round > np.minimum(ROUND * layout.rounding, layout.band))
-    return np.where(past.known, np.where(working, seconds, 0 - seconds), np.nan)
+    is_round = from_round <= np.minimum(ROUND * layout.rounding, layout.band)
+    if span > 1:
+        shares = past.average("round", np.where(past.moved, is_round, np.nan), span)
+        is_round &= (past.hold(f"round, over {span}", shares, past.moved)[1] > 1 - 1 / span) | (values == 0)
+    return np.where(past.known, np.where(inside & ~is_round, seconds, 0 - seconds), np.nan)
 
 
 def _absence(past: Past, span: int) -> Floats:
@@ -123,6 +145,8 @@ OF_EVERY_RECORD: dict[ContextKind, Feature] = {
     "switched": _switched,
     "stillness": _stillness,
     "absence": _absence,
+    "past_volatility": _past_volatility,
+    "repeats": lambda past, _: past.repeats(),
 }
 """Those that predictions use, since a prediction from a stale value would be wrong."""
 
@@ -131,6 +155,7 @@ OF_KNOWN_VALUES: dict[ContextKind, Feature] = {
     "previous": lambda past, _: past.previous,
     "change": lambda past, _: past.values - past.previous,
     "rate": _rate,
+    "rise": _rise,
     "mean": _mean,
     "deviation": _deviation,
     "volatility": _volatility,
@@ -144,6 +169,7 @@ OF_KNOWN_VALUES: dict[ContextKind, Feature] = {
 OF_THE_CALENDAR: dict[ContextKind, Feature] = {
     "day_sine": lambda past, crests: np.sin(_day_angle(past, crests)),
     "day_cosine": lambda past, crests: np.cos(_day_angle(past, crests)),
+    "time_of_day": lambda past, _: past.local_time % DAY,
     "weekend": lambda past, _: is_weekend(past.local_time) + 0 * past.local_time,
 }
 """These ignore their field, and give a single column."""

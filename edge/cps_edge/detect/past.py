@@ -13,7 +13,7 @@ import numpy as np
 from cps_edge.arrays import Floats, Indices, Mask
 from cps_edge.detect.batch import Batch
 from cps_edge.detect.precision import rounding_step
-from cps_edge.detect.seen import ages
+from cps_edge.detect.seen import WINDOW, ages, repeats
 from cps_edge.detect.table import Table
 from cps_edge.detect.timeline import Moments
 from cps_edge.input.clock import utc_offset
@@ -32,6 +32,8 @@ class Layout:
         self.timezone = plan.timezone
         self.held = np.array([each.held for each in fields])
         self.remembered = sorted({e.field for e in plan.features if e.kind in ("since_seen", "novelty")})
+        self.sequenced = np.array([e.field for e in plan.features if e.kind == "repeats"], dtype=np.intp)
+        self.fastest = np.array([each.fastest for each in fields])
         self.low = np.array([np.nan if each.low is None else each.low for each in fields])
         self.high = np.array([np.nan if each.high is None else each.high for each in fields])
         # One wild value would spoil an average for hundreds of records, so it is held near the range.
@@ -131,6 +133,10 @@ class Past:
         state = self._table.column("resting at", self.values.shape[1:], np.inf)
         return self._batch.deadband(state, self.values, self.layout.band)
 
+    @cached_property
+    def since_moved(self) -> Floats:
+        return self.since("moved", self.moved)[1]
+
     # Seen
 
     @cached_property
@@ -141,6 +147,13 @@ class Past:
             values = self.values[:, [field]] + 0.0  # That makes -0.0 the same as 0.0.
             found[:, field] = ages(self._batch, self._table, f"seen {field}", values, self.moments.clock)
         return np.where(self.known, found, np.nan)
+
+    def repeats(self) -> Floats:
+        """How many sampled windows in a row have occurred before. Moves that do not show are ignored."""
+        fields, found = self.layout.sequenced, np.full(self.values.shape, np.nan)
+        windows = (self.lags(WINDOW - 1)[:, :, fields] / (2 * self.layout.band[fields])).round() + 0.0
+        found[:, fields] = repeats(self._batch, self._table, np.ascontiguousarray(windows.swapaxes(1, 2)))
+        return found
 
     # Calendar
 

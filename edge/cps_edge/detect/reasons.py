@@ -52,7 +52,8 @@ def reasons(judgement: Judgement, baselines: Baselines, values: Mapping[str, obj
         if (checked := checks[check].fields[0]) != index:
             found.detail = f"The likeliest cause of an unexpected {fields[checked].name}."
         elif baselines.in_units:
-            _describe(found, judgement.scoring, check)
+            scale = float(baselines.scale(judgement.baseline, check, judgement.features))
+            _describe(found, judgement.scoring, check, scale)
         return found
 
     def is_gross(index: int) -> bool:
@@ -77,10 +78,10 @@ def expected_band(
     return value + records * (limits[0] - average), value + records * (limits[1] - average)
 
 
-def _describe(reason: Reason, scoring: Scoring, index: int) -> None:
+def _describe(reason: Reason, scoring: Scoring, index: int, scale: float) -> None:
     fields, span = scoring.baselines.fields(scoring.baseline), scoring.shortest_failure(index)
-    check, average = scoring.baselines.checks[index], scoring.average(index, span)
-    low, high = scoring.limits(index, span)
+    check, average = scoring.baselines.checks[index], scale * scoring.average(index, span)
+    low, high = (scale * each for each in scoring.limits(index, span))
     others = ", ".join([fields[each].name for each in check.fields[1:4]]) + ", ..." * (len(check.fields) > 4)
     lasting = f" over about {SPANS[span]} records" * (span > 0)
     if check.kind in OF_NUMBERS and isinstance(reason.value, float):
@@ -121,6 +122,12 @@ def _in_words(kind: str, seen: float, limit: float, lasting: str, others: str) -
             return f"Changed in {seen:.0%} of records{lasting}; expected at most {limit:.0%}."
         case "replay":
             return f"{seen:.0%} of records repeated a recent one{lasting}; expected at most {limit:.0%}."
+        case "repeat":
+            return "Its latest values repeat an earlier stretch, one for one."
+        case "timer":
+            return "Running at a time of day when it never has."
+        case "overdue":
+            return "Its daily run has not started."
         case "missing":
             return f"Absent from {seen:.0f} records in a row; expected at most {int(limit)}."
         case "rate":

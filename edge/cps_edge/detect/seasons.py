@@ -12,13 +12,13 @@ from cps_edge.detect.table import Table
 from cps_edge.detect.timeline import SEASON_SPAN
 from cps_edge.input.clock import DAY
 from cps_edge.model.baselines import Baselines
-from cps_edge.model.manifest import SPANS
+from cps_edge.model.manifest import MOST_HEADROOM, SPANS
 
 MOST_STRETCH = 4.0
 MOST_STRETCH_A_DAY = 1.4
 _DAILY_DECAY = 0.99
 """A widened limit is half relaxed after ten weeks."""
-NOTABLE = _DAILY_DECAY / MOST_STRETCH_A_DAY
+NOTABLE = _DAILY_DECAY / MOST_HEADROOM
 """A lower score cannot stretch a limit."""
 _FIRST_MARGIN, _MARGIN_A_PERIOD, _MOST_MARGIN = 1.5, 3.0, 12.0
 """A wandering field that has not been watched may be so many times as far off as training saw it stray: at
@@ -109,8 +109,11 @@ class Seasons:
         return np.asarray(offsets)
 
     def _end_day(self, rows: Indices, baselines: Indices) -> None:
-        stretch = self.band[rows, 2]
-        wanted = stretch * self._peaks[rows] * np.minimum(self._baselines.room[baselines], MOST_STRETCH_A_DAY)
+        stretch, known = self.band[rows, 2], self._baselines
+        headroom = np.maximum(
+            known.headroom[baselines], np.minimum(known.room[baselines], MOST_STRETCH_A_DAY)
+        )
+        wanted = stretch * np.minimum(self._peaks[rows] * headroom, MOST_STRETCH_A_DAY)
         # An attack passes under the limit on its way up, so a day with a flag counts only if the last agreed.
         agreed = np.minimum(wanted, np.maximum(self._wanted[rows], stretch))
         agreed = np.where(self._flagged_today[rows], agreed, wanted)

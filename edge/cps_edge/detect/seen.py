@@ -17,6 +17,12 @@ NEVER = 1e9
 _MARK = 4
 """The bytes of a checksum."""
 
+WINDOW = 12
+"""So many values of a reading in a row do not recur by chance, if most of them differ."""
+_SAMPLED, _WINDOWS, _WINDOW_MARK = 4, 96, 3
+"""One window in four is remembered, so these reach back about 400 records."""
+_MIXING = np.array([crc32(bytes([at])) | 1 for at in range(2 * WINDOW)], dtype=np.uint32)
+
 
 def ages(batch: Batch, table: Table, name: str, rows: Floats, clock: Floats | None = None) -> list[float]:
     """The seconds since each row last occurred, or NEVER. Without a clock, 0 for one that has occurred.
@@ -54,3 +60,28 @@ def ages(batch: Batch, table: Table, name: str, rows: Floats, clock: Floats | No
     all_marks[batch.sources] = np.frombuffer(marks, np.uint8).reshape(len(times), -1)
     all_times[batch.sources] = times
     return found
+
+
+def repeats(batch: Batch, table: Table, windows: Floats) -> Floats:
+    """By record and field: how many sampled windows in a row have occurred lately.
+
+    A window is sampled by its content, so a replay offers the same ones as the original did.
+    """
+    count, fields, _ = windows.shape
+    halves = windows.view(np.uint32)
+    hashes = (halves ^ (halves >> 13)) @ _MIXING
+    whole = ~np.isnan(windows.sum(axis=2))
+    sampled = whole & (hashes < 2**32 // _SAMPLED)
+    counts, state = np.zeros((count, fields)), table.column("repeats", (fields,))
+    memories = table.column("windows", (fields, _WINDOWS * _WINDOW_MARK), dtype=np.uint8)
+    latest: dict[tuple[int, int], float] = {}
+    for record, field in np.argwhere(sampled).tolist():
+        window, place = windows[record, field], (batch.rows.item(record), field)
+        run = 0.0
+        if len(set(window.tolist())) > WINDOW / 2:
+            memory, mark = memories[place].tobytes(), crc32(window.data).to_bytes(_MARK)[:_WINDOW_MARK]
+            run = latest.get(place, state.item(place)) + 1 if mark in memory else 0.0
+            memories[place].data[:] = memory[_WINDOW_MARK:] + mark
+        counts[record, field] = latest[place] = run
+    moving = whole & (windows[:, :, -1] != windows[:, :, -2])
+    return np.where(moving, batch.hold(state, counts, sampled)[1], np.nan)

@@ -9,7 +9,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import astuple, replace
 
-from cps_edge.model.manifest import SPANS, Baseline, Check, Field, Limits
+from cps_edge.arrays import Floats
+from cps_edge.model.manifest import MOST_SCALE, SPANS, UNKNOWN_SCALE, Baseline, Check, Field, Limits
 
 DEFAULT = 0
 """The row of the kind's own baseline."""
@@ -20,6 +21,10 @@ _NO_LIMITS = Limits()
 _OF_A_SCORE = Limits(above=(1.0,))
 _NO_RANGE = (nan,) * 4
 _OPEN = (0.0,) * len(SPANS)
+
+
+def bounded_scale(products: Floats) -> Floats:
+    return np.clip(np.where(products == products, products, UNKNOWN_SCALE), 1.0, MOST_SCALE)
 
 
 class Baselines:
@@ -48,6 +53,7 @@ class Baselines:
         self.reach = np.zeros((rows, 2, len(SPANS), width), np.float32)
         """By side (above, below), span and check: how far an average may be from the centre."""
         self.usual, self.room, self.follows, self.strayed = np.zeros((4, rows, width), np.float32)
+        self.headroom = np.zeros((rows, width), np.float16)
         self.wanders = np.zeros((rows, width), bool)
         self.remembers = False
         """Whether any score depends on earlier records."""
@@ -60,6 +66,12 @@ class Baselines:
     @property
     def nbytes(self) -> int:
         return sum(each.nbytes for each in vars(self).values() if isinstance(each, np.ndarray))
+
+    def scale(self, row: int, check: int, features: Floats) -> Floats:
+        """What the graph divided a check's error by, for one or more rows of its input."""
+        if (places := self.checks[check].scale) is None:
+            return np.ones(features.shape[:-1])
+        return bounded_scale(features[..., places[0]] * self.parameters[row, places[1]])
 
     def _add(self, baseline: Baseline) -> None:
         row, limits = len(self.outlines), baseline.limits
@@ -87,6 +99,7 @@ class Baselines:
         ).T
         self.centres[row], self.usual[row], self.room[row], self.follows[row] = numbers[:4]
         self.strayed[row], self.wanders[row] = numbers[4].clip(max=LARGEST_ERROR), numbers[5]
+        self.headroom[row] = [each.headroom for each in own]
         self.remembers |= bool(baseline.interval and limits) or bool(reach[:, 1:].any())
 
     def _fields(self, row: int) -> tuple[Field, ...]:

@@ -20,7 +20,11 @@ METADATA_KEY = "cps-detect"
 UNKNOWN = "unknown"
 SPANS = (1, 4, 16, 64)
 """A check's error is averaged over about so many records, and each average has its own limits."""
+MOST_SCALE, UNKNOWN_SCALE = 8.0, 2.0
+"""The most that a check's `scale` may be, and what it is while its column is missing."""
+MOST_HEADROOM = 2.0
 
+Role = Literal["reading", "state", "setting", "command", "counter", "angle", "housekeeping"]
 Count = Annotated[int, Meta(ge=1, le=100_000)]
 Index = Annotated[int, Meta(ge=0)]
 Seconds = Annotated[float, Meta(gt=0)]
@@ -49,6 +53,11 @@ class Field(Part, frozen=True):
     """The commonest words of a text field."""
     held: bool = False
     """It is sent only now and then, so a gateway that has just started may not know it."""
+    role: Role | None = None
+    fault_codes: tuple[float, ...] = ()
+    """Values that stand for a failed reading, and are taken as missing."""
+    fastest: float = 0.0
+    """The most that a counter has risen in a second, which tells a reset from a rollback."""
 
 
 class Class(Part, frozen=True):
@@ -83,6 +92,10 @@ ContextKind = Literal[
     "day_sine",
     "day_cosine",
     "weekend",
+    "time_of_day",
+    "rise",
+    "past_volatility",
+    "repeats",
 ]
 
 
@@ -122,6 +135,8 @@ class Check(Part, frozen=True):
     """Positions in `Kind.watched`: the field that is checked, then those it is predicted from."""
     values: tuple[Index, Count] | None = None
     """For a check on a set of values: where they start in a baseline's parameters, and how many there are."""
+    scale: tuple[Index, Index] | None = None
+    """A column of the graph's input and a parameter. Their product divides the error, if it is over 1."""
 
 
 class Decision(Part, frozen=True):
@@ -203,6 +218,8 @@ class Limits(Struct, frozen=True, array_like=True, omit_defaults=True):
     """How far the centre would have moved in training."""
     wanders: bool = False
     """The limits go with the centre. Otherwise they only make room on the side that it moves to."""
+    headroom: Annotated[float, Meta(ge=0, le=MOST_HEADROOM)] = 0.0
+    """The limits stretch to so many times a day's largest error. By default it is `room`, up to 1.4."""
 
 
 class Coverage(Struct, frozen=True):
@@ -287,6 +304,9 @@ class Kind(Part, frozen=True, kw_only=True):
         used += [feature.field for feature in self.context_features]
         if max(used, default=0) >= len(self.watched):
             raise ValueError("a check or context feature refers to a field that does not exist")
+        scales = [check.scale for check in self.checks if check.scale]
+        if any(column >= self.width or at >= len(self.default.parameters) for column, at in scales):
+            raise ValueError("a check's scale refers to a column or parameter that does not exist")
         costs = self.decision.costs
         if costs is not None and {len(costs), *map(len, costs)} != {len(kinds)}:
             raise ValueError("the cost matrix does not match the classes")

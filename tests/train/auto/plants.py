@@ -56,21 +56,26 @@ class Gateway:
         if saved:
             self.monitor.restore(saved)
 
-    def send(self, table, topic="sensors/plant", batch=24):
+    def send(self, table, topic="sensors/plant", batch=24, arrivals=None):
         """Returns whether each row was flagged, and the alerts, each with the `row` that it came at."""
         self._published.clear()
         rows = table.astype(object).where(table.notna(), None).to_dict("records")
+        times = table["timestamp"].tolist() if arrivals is None else list(arrivals)
+        messages = [
+            Message(topic, json.dumps(row).encode(), time, monotonic=time, trusted=True)
+            for row, time in zip(rows, times, strict=True)
+        ]
         for start in range(0, len(rows), batch):
-            self.monitor.handle(
-                [Message(topic, json.dumps(row).encode(), 0) for row in rows[start : start + batch]]
-            )
-            self.monitor.tick(0.0, listening=True)
+            self.monitor.handle(part := messages[start : start + batch])
+            self.monitor.tick(part[-1].monotonic, listening=True, wall=part[-1].arrived)
         flags, alerts = [], []
         for output in self._published:
             if "/verdicts/" in output.topic:
                 flags.append(json.loads(output.payload)["attack"])
             elif output.topic.endswith("/alerts"):
-                alerts.append(json.loads(output.payload) | {"row": len(flags) - 1})
+                alert = json.loads(output.payload)
+                row = np.searchsorted(table["timestamp"], pd.Timestamp(alert["time"]).timestamp() - 1e-3)
+                alerts.append(alert | {"row": int(row)})
         return np.array(flags), alerts
 
 

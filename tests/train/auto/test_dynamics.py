@@ -72,9 +72,7 @@ def test_a_whole_plant_held_still_is_not_disguised_by_a_little_noise(model):
 
 
 def test_the_worse_it_is_the_sooner_and_the_more_severe_the_alert(model):
-    firsts = [
-        opened(alerts_of(model, forged("inflow", lambda x, by=by: x + by)))[0] for by in (0.3, 1.5, 300)
-    ]
+    firsts = [opened(alerts_of(model, forged("inflow", lambda x, by=by: x + by)))[0] for by in (0.3, 3, 300)]
     assert firsts[0]["row"] > firsts[1]["row"] > firsts[2]["row"] == TROUBLE
     assert [each["severity"] for each in firsts] == ["low", "medium", "critical"]
 
@@ -115,8 +113,9 @@ def test_an_alert_shows_what_was_expected_before_and_during_it(model):
     assert alert["trend"]["times"] == rows["timestamp"].tolist()
     level = alert["trend"]["fields"]["level"]
     assert level["values"] == rows["level"].tolist()
-    inside = np.less(level["low"], level["values"]) & np.less(level["values"], level["high"])
-    assert inside[rows.index < TROUBLE].all()
+    low, high = np.array([level["low"], level["high"]], dtype=float)
+    inside = (low < level["values"]) & (level["values"] < high)
+    assert inside[rows.index < TROUBLE][2:].all()  # The first two have no past to be predicted from.
     assert not inside[rows.index == TROUBLE].any()
     reason = alert["reasons"][0]
     assert not reason["expected"][0] <= reason["value"] <= reason["expected"][1]

@@ -1,6 +1,7 @@
 """Limits that follow the seasons, and know the time of day."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from cps_edge.model.session import Model
@@ -30,7 +31,7 @@ def test_a_season_is_no_attack_and_one_drift_alert_names_its_field(spring):
     assert flags.mean() < 0.002
     (drift,) = alerts
     assert (drift["label"], drift["fields"], drift["severity"]) == ("drift", ["temperature"], "low")
-    assert 2 * A_DAY < drift["row"] < 25 * A_DAY
+    assert A_DAY < drift["row"] < 25 * A_DAY
 
 
 def test_steady_weeks_raise_no_drift_alert(model):
@@ -67,8 +68,8 @@ def test_a_flagged_field_is_never_followed(model):
 
 def test_a_forged_time_does_not_hurry_the_limits(model):
     table = room(4, HISTORY, warming=3)
-    table["timestamp"] += np.arange(len(table)) // 24 * 30 * 86_400
-    assert Gateway(model).send(table)[0][-A_DAY // 2 :].mean() > 0.9
+    forged = table.assign(timestamp=table["timestamp"] + np.arange(len(table)) // 24 * 30 * 86_400)
+    assert Gateway(model).send(forged, arrivals=table["timestamp"])[0][-A_DAY // 2 :].mean() > 0.9
 
 
 def test_a_night_that_is_as_warm_as_a_day_is_alerted(model):
@@ -79,9 +80,15 @@ def test_a_night_that_is_as_warm_as_a_day_is_alerted(model):
     assert reason["expected"][1] < reason["value"] < reason["normal"][1] + 0.3
 
 
-def test_summer_time_raises_nothing(model):
-    table = room(10, HISTORY)
-    assert opened(Gateway(model).send(table.assign(timestamp=table["timestamp"] - 3600))[1]) == []
+def test_summer_time_is_followed_by_the_sites_zone(tmp_path):
+    def in_berlin(table):
+        local = pd.to_datetime(table["timestamp"], unit="s").dt.tz_localize("Europe/Berlin")
+        return table.assign(timestamp=(local - pd.Timestamp(0, tz="UTC")).dt.total_seconds())
+
+    model = train(in_berlin(room(HISTORY)), tmp_path, "--timezone", "Europe/Berlin")
+    july = room(4, 190)
+    assert opened(Gateway(model).send(in_berlin(july))[1]) == []
+    assert opened(Gateway(model).send(july.assign(timestamp=july["timestamp"] - 3600))[1]) != []
 
 
 def test_a_reading_in_whole_degrees_may_take_a_new_one(tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cps_edge.errors import excerpt, printable
-from cps_edge.input.clock import DAY, format_duration, format_time
+from cps_edge.input.clock import DAY, format_duration
 from cps_edge.input.plan import Plan
 from cps_edge.shell import command_line
 from cps_edge.tools.table import table
@@ -17,6 +17,7 @@ from cps_train.evaluation.summary import Summary, Suspect
 from cps_train.plan.words import HEADINGS, plan_summary, plan_table
 from cps_train.recipes.task import Budget
 from cps_train.report.coverage import OTHER_KINDS, Covered, covered, size_and_delay
+from cps_train.report.suspects import suspect_groups
 from cps_train.runs.folder import REPORT
 from cps_train.runs.site import SiteRun
 
@@ -210,8 +211,7 @@ def _print_overruns(evaluation: Evaluation, budget: Budget) -> None:
 
 
 def _print_suspects(suspects: tuple[Suspect, ...]) -> None:
-    if suspects:
-        print("\nThese stretches count as normal but look like attacks. If they were, fit again with:")
-    for each in suspects:
-        span = f"{format_time(each.start)}/{format_time(each.end)}"
-        print(f"  --exclude {span}    {each.rows:,} rows: {', '.join(each.fields)}")
+    for group in suspect_groups(suspects):
+        print(f"\n{group.advice}")
+        for each, option in group.rows:
+            print(f"  {option}    {each.rows:,} rows: {', '.join(each.fields)}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 from fnmatch import fnmatchcase
 from math import isfinite
 from typing import Any
@@ -10,7 +11,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from cps_edge.errors import UserError, excerpt
-from cps_edge.model.manifest import Field
+from cps_edge.model.manifest import Field, Role
 from cps_train.data.names import find_column, listing
 from cps_train.data.rows import Dataset
 
@@ -29,12 +30,20 @@ class Knowledge(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=T
     """Any value between these is fine, at any time. It replaces all that is learned of the field."""
     ignore: bool | None = None
     important: bool | None = None
+    role: Role | None = None
+    """In place of the one that `fit` finds."""
+    keep: tuple[datetime, ...] | None = None
+    """A time in each stretch that stands out but was normal, and so is not to be left out."""
 
     def __post_init__(self) -> None:
         numbers = [each for each in (self.min, *(self.allow or ()), self.max) if each is not None]
         if not all(map(isfinite, numbers)) or numbers != sorted(numbers):
             raise ValueError(
                 f"for {self.name!r}, `min`, `allow` and `max` must be finite, and rise in that order"
+            )
+        if self.role and self.source:
+            raise ValueError(
+                f"for {self.name!r}, `role` holds for a whole kind, so give `kind` and no `source`"
             )
 
     def is_about(self, source: str | None) -> bool:
@@ -111,4 +120,6 @@ def _as_about(entry: Knowledge, dataset: Dataset) -> Knowledge | None:
         return None
     if fields[name].vocabulary is not None and {entry.min, entry.max, entry.allow} != {None}:
         raise UserError(f"the config gives limits for {excerpt(name)}, which is text")
+    if fields[name].vocabulary is not None and entry.role in ("reading", "counter", "angle"):
+        raise UserError(f"the config calls {excerpt(name)} a {entry.role}, but it is text")
     return structs.replace(entry, name=name, kind=None)

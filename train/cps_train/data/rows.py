@@ -1,6 +1,6 @@
 """A history once it is read: encoded rows, and what they mean."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -68,6 +68,14 @@ class Rows:
             sources=None if self.sources is None else self.sources[which],
             vouched=None if self.vouched is None else self.vouched[which],
         )
+
+
+def without_failed(rows: Rows, fields: Sequence[Field]) -> Rows:
+    """With each field's fault codes as missing values."""
+    values = rows.values.copy()
+    for column, each in zip(values.T, fields, strict=True):
+        column[np.isin(column, each.fault_codes)] = np.nan
+    return replace(rows, values=values)
 
 
 @dataclass(frozen=True)

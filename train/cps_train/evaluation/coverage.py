@@ -14,7 +14,7 @@ from cps_edge.detect.reasons import OF_NUMBERS, OF_STEPS
 from cps_edge.model.manifest import SPANS, Coverage, Field, Kind
 from cps_edge.model.session import Model
 from cps_edge.pipeline import Pipeline, Result
-from cps_train.data.rows import NORMAL, Rows
+from cps_train.data.rows import NORMAL, Rows, without_failed
 from cps_train.evaluation.judging import as_record, as_values, training_pipeline
 from cps_train.evaluation.tampering import Stretch
 
@@ -49,6 +49,7 @@ def measure_coverage(model: Model, rows: Rows) -> dict[str, tuple[Coverage, ...]
     kind = model.manifest.kind
     if not kind.default.limits:
         return {}
+    rows = without_failed(rows, kind.fields)
     streams = dict(sorted(rows.by_stream(), key=lambda each: len(each[1])))  # Each source's longest.
     wanted = {name: own for name, own in streams.items() if name in kind.baselines or len(streams) == 1}
     seconds = _RECORDS_A_PLACE * (_MICROSECONDS_A_RECORD + _MICROSECONDS_A_CHECK * len(kind.checks)) / 1e6

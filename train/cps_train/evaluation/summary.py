@@ -13,6 +13,7 @@ class Suspect(Struct, frozen=True):
     end: float
     rows: int
     fields: tuple[str, ...]
+    left_out: bool = False
 
 
 class Summary(Struct, frozen=True, kw_only=True):

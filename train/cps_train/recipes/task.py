@@ -44,6 +44,7 @@ class Task:
     baselines: Mapping[str, Baseline] = field(default_factory=dict)
     """The pace and ranges of the kind, and of each source that has enough history."""
     knowledge: Sequence[Knowledge] = ()
+    timezone: str | None = None
 
 
 @dataclass(frozen=True)

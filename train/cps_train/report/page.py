@@ -16,6 +16,7 @@ from cps_train.evaluation.summary import Summary
 from cps_train.plan.words import HEADINGS, plan_summary, plan_table
 from cps_train.report import plots, words
 from cps_train.report.coverage import METHOD, OTHER_KINDS, covered, size_and_delay
+from cps_train.report.suspects import suspect_groups
 
 
 def write_report(
@@ -62,6 +63,7 @@ def _about(kind: Kind, summary: Summary) -> dict[str, object]:
         "curves": [chart for chart in summary.charts if isinstance(chart, Curve)],
         "bars": [chart for chart in summary.charts if isinstance(chart, Bars)],
         "trees": [chart for chart in summary.charts if isinstance(chart, Tree)],
+        "suspects": list(suspect_groups(summary.suspects)),
         "plots": plots,
         "coverage": covered([kind]),
         "method": METHOD,

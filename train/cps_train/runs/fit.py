@@ -26,6 +26,7 @@ from cps_train.evaluation.judging import Judged, judge_rows, whole_rows
 from cps_train.evaluation.streams import with_context
 from cps_train.evaluation.summary import Summary
 from cps_train.recipes import RECIPES, load_recipe
+from cps_train.recipes.auto.roles import with_roles
 from cps_train.recipes.baselines import describe_sources
 from cps_train.recipes.task import Budget, Fitted, Task
 from cps_train.runs.timing import row_microseconds
@@ -136,18 +137,20 @@ def fit_model(
 ) -> tuple[Fitted, Frozen]:
     if len(rows.classes) == 1 and settings.recipe != "auto":
         raise UserError(f"{settings.recipe} needs labelled attacks; `auto` can learn from normal rows alone")
-    default, baselines = describe_sources(rows, dataset.fields)
+    fields, knowledge = dataset.fields, stored_knowledge(dataset.config)
+    if settings.recipe == "auto":
+        fields, rows = with_roles(fields, rows, knowledge)
+    default, baselines = describe_sources(rows, fields)
     budget, allowance = settings.budget, size_allowance(len(dataset.fields), len(baselines))
     budget = replace(
         budget,
         max_size=max(budget.max_size, allowance) if budget.grows else int(budget.max_size * share.size),
         false_alerts_per_day=budget.false_alerts_per_day * share.alerts,
     )
-    knowledge = stored_knowledge(dataset.config)
     fitted = load_recipe(settings.recipe)(
         Task(
-            *(rows, dataset.fields, settings.seed, budget, dataset.costs, settings.options, progress),
-            *(default, baselines, knowledge),
+            *(rows, fields, settings.seed, budget, dataset.costs, settings.options, progress),
+            *(default, baselines, knowledge, dataset.timezone),
         )
     )
     if knowledge and not fitted.checks:
@@ -164,7 +167,7 @@ def fit_model(
     digest = hashlib.sha256(np.nan_to_num(rows.values + 0.0, nan=np.inf).tobytes() + rows.labels.tobytes())
     kind = Kind(
         name=dataset.name,
-        fields=dataset.fields,
+        fields=fields,
         classes=rows.classes,
         time_field=dataset.time_field,
         source_field=dataset.source_field,

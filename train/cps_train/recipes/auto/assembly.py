@@ -14,12 +14,14 @@ from cps_export.freeze import freeze
 from cps_export.stage import Stage
 from cps_export.stages import Columnwise, Select
 from cps_train.estimators.boosted import BoostedTrees
-from cps_train.recipes.auto.expectations import NormalModel, columns_of
+from cps_train.recipes.auto.expectations import columns_of
 from cps_train.recipes.auto.normal import Normality
+from cps_train.recipes.auto.normal_model import NormalModel
 from cps_train.recipes.auto.table import Column, Table
 from cps_train.recipes.task import Fitted
 
-_TRIAL_PROBES = 200
+RESERVED_BYTES = 3000
+"""For what a trial model lacks, such as how it was made."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,6 @@ def trial_model(table: Table, classification: Classification, normal: Normality)
         decision=fitted.decision,
         provenance=Provenance("auto", __version__),
     )
-    probed = Table(table.rows.take(slice(-_TRIAL_PROBES, None)), table.fields, table.plan, table.baselines)
+    probed = Table(table.rows.take(slice(-200, None)), table.fields, table.plan, table.baselines)
     rows = probed.matrix(layout)
     return Model(freeze(fitted.classifier, kind, rows, fitted.normal).content)

@@ -1,6 +1,6 @@
 """Training the classifier of `auto`: its features, its size, then its decision."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +11,7 @@ from cps_edge.errors import UserError
 from cps_export.trees import BYTES_PER_LEAF
 from cps_train.estimators.boosted import BoostedTrees
 from cps_train.evaluation.charts import Curve
-from cps_train.recipes.auto.assembly import Classification
+from cps_train.recipes.auto.assembly import RESERVED_BYTES, Classification
 from cps_train.recipes.auto.selection import select_columns
 from cps_train.recipes.auto.sizing import choose_size
 from cps_train.recipes.auto.table import Table
@@ -23,7 +23,6 @@ _SPENT = 0.9
 """Of the false-alarm budget, on validation rows, by the whole detector."""
 _ROWS_TIMES_CLASSES = 800_000
 """Boosting takes time in proportion to this."""
-_RESERVED_BYTES = 3000
 _BYTES_A_PAIR_OF_CLASSES = 32
 """In the manifest: a cost, and a count of the confusion matrix."""
 
@@ -40,7 +39,6 @@ class Trained:
 def train_classifier(
     task: Task,
     table: Table,
-    counters: Sequence[int],
     flagged: Mask,
     size_with: Callable[[Classification], int],
 ) -> Trained:
@@ -52,13 +50,11 @@ def train_classifier(
     examples = Examples(table, task.seed)
     base = BoostedTrees(max_rows=max(20_000, _ROWS_TIMES_CLASSES // max(classes, 8)), random_state=task.seed)
     scout = clone(base).set_params(rounds=30, leaves=24, learning_rate=0.3, max_rows=base.max_rows // 2)
-    columns = select_columns(examples, counters, folds, scout, task.progress)
+    columns = select_columns(examples, folds, scout, task.progress)
 
     task.progress("searching for the smallest good classifier")
     stump = clone(base).set_params(rounds=1, leaves=2).fit(*examples.plain(columns, everything))
-    taken = (
-        size_with(Classification(stump, columns)) + _RESERVED_BYTES + _BYTES_A_PAIR_OF_CLASSES * classes**2
-    )
+    taken = size_with(Classification(stump, columns)) + RESERVED_BYTES + _BYTES_A_PAIR_OF_CLASSES * classes**2
     base.set_params(max_leaves=max(0, task.budget.max_size - taken) // BYTES_PER_LEAF)
     choice = choose_size(examples, columns, folds, base)
     allowance = Allowance(_SPENT * task.budget.false_alarms, flagged)

@@ -1,16 +1,16 @@
-"""What is checked of a kind's sources, and how the graph computes each check's error."""
+"""What is checked of a kind's sources, and each check's error."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import accumulate, count, groupby
 from typing import NamedTuple
 
 import numpy as np
 
-from cps_edge.arrays import Floats, Indices
-from cps_edge.model.manifest import Check
-from cps_export.checks import DOUBT, NEW_VALUE, Errors, Predictions, ValueSets
-from cps_export.stage import Stage
+from cps_edge.arrays import Floats
+from cps_edge.input.clock import DAY
+from cps_edge.model.baselines import bounded_scale
+from cps_edge.model.manifest import ContextFeature
+from cps_export.checks import DOUBT, NEW_VALUE
 from cps_train.recipes.auto.table import Column, field_of, is_clock
 
 Lookup = Callable[[Column], Floats]
@@ -52,6 +52,8 @@ class Prediction:
     terms: tuple[Term, ...] = ()
     fitted: bool = True
     """If not, every weight is 1, as when a level is compared with its setpoint."""
+    turn: float = 0.0
+    """For an angle, a whole turn. Its error is then the shorter way round."""
 
     @property
     def columns(self) -> list[Column]:
@@ -85,6 +87,8 @@ class Prediction:
         parts = self.design(lookup, knots).T * weights
         doubt = DOUBT * np.abs(parts - parts.clip(lows, highs)).sum(axis=1)
         errors: Floats = lookup(self.target) - (parts.sum(axis=1) + intercept)
+        if self.turn:
+            errors -= self.turn * (errors / self.turn).round()
         errors -= errors.clip(-doubt, doubt)
         return errors
 
@@ -108,7 +112,35 @@ class ValueSet:
         return np.where(np.isnan(values), np.nan, NEW_VALUE * (nearest > self.tolerance))
 
 
-Learned = Prediction | ValueSet
+@dataclass(frozen=True)
+class Timetable:
+    """A switch takes a state at up to `size` times of day. The error is the seconds since the latest."""
+
+    target: int
+    state: float
+    size: int
+
+    @property
+    def columns(self) -> list[Column]:
+        return [ContextFeature("duration", self.target), ContextFeature("time_of_day", self.target)]
+
+    def errors(self, lookup: Lookup, numbers: Floats) -> Floats:
+        seconds: Floats = np.fmod(lookup(self.columns[1])[:, None] + DAY - numbers, DAY).min(axis=1)
+        return seconds
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Where errors grow with a column, they are divided by that column times a number, if that is over 1."""
+
+    column: Column
+    kind: str
+    """That of the check, since each has a number of its own."""
+    size: int = 1
+
+
+Subject = Prediction | ValueSet | Timetable
+Learned = Subject | Scale
 """What has numbers of its own in each baseline's parameters."""
 
 
@@ -116,134 +148,37 @@ Learned = Prediction | ValueSet
 class Expectation:
     kind: str
     """The check's name. docs/detector.md lists them."""
-    subject: Column | Learned
+    subject: Column | Subject
     """A column is its own error."""
     when: tuple[int, float] | None = None
     """It holds only while this field has this value."""
+    scale: Scale | None = None
 
     @property
     def columns(self) -> list[Column]:
-        own = self.subject.columns if isinstance(self.subject, Learned) else [self.subject]
-        return [*own, self.when[0]] if self.when else own
+        own = self.subject.columns if isinstance(self.subject, Subject) else [self.subject]
+        return [*own, *(self.when or ())[:1], *([self.scale.column] if self.scale else ())]
 
     @property
     def fields(self) -> tuple[int, ...]:
         """The one that is checked, then those that it is predicted from."""
         return tuple(dict.fromkeys(field_of(each) for each in self.columns if not is_clock(each)))
 
-    def finish(self, errors: Floats, lookup: Lookup) -> Floats:
+    def finish(self, errors: Floats, lookup: Lookup, numbers: Mapping[Learned, Floats]) -> Floats:
         """From its subject's errors to its own."""
-        errors = np.abs(errors) if self.kind == "noise" else errors
+        if self.kind == "noise":
+            errors = np.abs(errors)
+        elif self.kind == "overdue":  # A switch that has changed since its time came has had its run.
+            errors = np.where(lookup(self.columns[0]) < errors, 0.0, errors)
+        if self.scale:
+            errors = errors / bounded_scale(lookup(self.scale.column) * numbers[self.scale])
         return np.where(lookup(self.when[0]) == self.when[1], errors, np.nan) if self.when else errors
 
     def errors(self, lookup: Lookup, numbers: Mapping[Learned, Floats]) -> Floats:
         subject = self.subject
-        own = subject.errors(lookup, numbers[subject]) if isinstance(subject, Learned) else lookup(subject)
-        return self.finish(own, lookup)
+        own = subject.errors(lookup, numbers[subject]) if isinstance(subject, Subject) else lookup(subject)
+        return self.finish(own, lookup, numbers)
 
 
 def columns_of(expectations: Iterable[Expectation]) -> list[Column]:
     return [column for each in expectations for column in each.columns]
-
-
-_ZERO, _ONE, _FIRST = 0, 1, 2
-"""Positions in a baseline's parameters."""
-
-
-class NormalModel:
-    """Expectations as an exportable transformer of the matrix whose columns are `layout`."""
-
-    def __init__(self, expectations: Sequence[Expectation], layout: Sequence[Column]) -> None:
-        self._expectations = expectations
-        self._positions = {column: position for position, column in enumerate(layout)}
-        learned = list(dict.fromkeys(e.subject for e in expectations if isinstance(e.subject, Learned)))
-        starts = accumulate((each.size for each in learned), initial=_FIRST)
-        self._places = {each: at + np.arange(each.size) for each, at in zip(learned, starts, strict=False)}
-        self.checks = tuple(map(self._described, expectations))
-
-    def parameters(self, numbers: Mapping[Learned, Floats]) -> tuple[float, ...]:
-        """What a source has not learned is 0, and the checks on it have no limits."""
-        parts = (numbers.get(each, np.zeros(each.size)) for each in self._places)
-        return tuple(np.concatenate([[0.0, 1.0], *parts]).tolist())
-
-    def transform(self, features: Floats, parameters: Sequence[float]) -> Floats:
-        def lookup(column: Column) -> Floats:
-            return features[:, self._positions[column]]
-
-        given = np.array(parameters)
-        numbers = {each: given[places] for each, places in self._places.items()}
-        return np.array([each.errors(lookup, numbers) for each in self._expectations]).T
-
-    def stages(self) -> list[Stage]:
-        predictions = [each for each in self._places if isinstance(each, Prediction)]
-        sets = sorted((each for each in self._places if isinstance(each, ValueSet)), key=_size_class)
-        noise = any(each.kind == "noise" for each in self._expectations)
-        parts: list[Predictions | ValueSets] = [self._predictions(predictions, noise)] if predictions else []
-        parts += [self._sets(list(alike)) for _, alike in groupby(sets, key=_size_class)]
-        outputs: list[tuple[Learned, bool]] = [(each, False) for each in predictions]
-        outputs += [*((each, True) for each in predictions if noise), *((each, False) for each in sets)]
-        picks = {key: at for at, key in enumerate(outputs, len(self._positions))}
-
-        def pick(each: Expectation) -> int:
-            if isinstance(each.subject, Learned):
-                return picks[each.subject, each.kind == "noise"]
-            return self._positions[each.subject]
-
-        gates = {at: each.when for at, each in enumerate(self._expectations) if each.when}
-        return [Errors(tuple(parts), np.array(list(map(pick, self._expectations))), gates)]
-
-    def _described(self, expectation: Expectation) -> Check:
-        subject = expectation.subject
-        values = (int(self._places[subject][0]), subject.size) if isinstance(subject, ValueSet) else None
-        return Check(expectation.kind, expectation.fields, values)
-
-    def _columns(self, columns: Iterable[Column]) -> Indices:
-        return np.array([self._positions[column] for column in columns], dtype=np.intp)
-
-    def _unpacked(self, prediction: Prediction) -> Weights:
-        """Where its numbers are among the parameters."""
-        return prediction.unpack(self._places[prediction])  # type: ignore[arg-type]
-
-    def _predictions(self, predictions: Sequence[Prediction], noise: bool) -> Predictions:
-        bends = [bend.column for each in predictions for bend in each.bends]
-        bent = count(len(self._positions))
-        one = len(self._positions) + len(bends) + _ONE
-
-        def terms_of(prediction: Prediction) -> Iterator[tuple[int, ...]]:
-            intercept, *learned, _ = self._unpacked(prediction)
-            for term, *places in zip(prediction.terms, *learned, strict=True):
-                factors = (next(bent) if isinstance(each, Bend) else self._positions[each] for each in term)
-                yield *(*factors, one)[:2], *places
-            yield one, one, *[int(intercept)] * 3
-
-        terms: list[tuple[int, ...]] = [(one, one, _ZERO, _ZERO, _ZERO)]
-        members = np.zeros((len(predictions), 1 + max(len(each.terms) for each in predictions)), np.intp)
-        for row, each in zip(members, predictions, strict=True):
-            row[: 1 + len(each.terms)] = len(terms) + np.arange(1 + len(each.terms))
-            terms += terms_of(each)
-        left, right, weights, lows, highs = np.transpose(terms)
-        return Predictions(
-            targets=self._columns(each.target for each in predictions),
-            bent=self._columns(bends),
-            knots=np.array([place for each in predictions for place in self._unpacked(each).knots]),
-            terms=members,
-            left=left,
-            right=right if np.any(right != one) else None,
-            weights=weights,
-            lows=lows,
-            highs=highs,
-            noise=noise,
-        )
-
-    def _sets(self, sets: Sequence[ValueSet]) -> ValueSets:
-        most = max(each.size for each in sets)
-        return ValueSets(
-            columns=self._columns(each.target for each in sets),
-            allowed=np.array([np.pad(self._places[each], (0, most - each.size), "edge") for each in sets]),
-            tolerances=np.array([each.tolerance for each in sets]),
-        )
-
-
-def _size_class(values: ValueSet) -> int:
-    """Sets of like size share their nodes in the graph, with little padding."""
-    return values.size.bit_length() // 3

@@ -10,21 +10,11 @@ import numpy as np
 from cps_edge.arrays import Floats, Mask
 from cps_edge.detect.precision import rounding_step
 from cps_edge.model.manifest import Field
-from cps_train.data.names import has_word
+from cps_export.fields import STRAY_WIDTHS
 from cps_train.data.rows import NORMAL, Rows
 from cps_train.evaluation.alerting import mean_interval
+from cps_train.recipes.auto.roles import DISCRETE, MOST_LEVELS
 from cps_train.recipes.auto.table import Column, Table, field_of, is_clock
-
-MOST_LEVELS = 16
-_ROWS_A_LEVEL = 20
-_LADDER = 5
-_CODE = "code|function|mode|state|status|address|command|type"
-_STRAY_WIDTHS, _ABSURD_WIDTHS = 3, 100
-_BLOCKS, _RECURRING = 20, 3
-_NO_GLITCH = 5
-_CLOCK_DOUBT = 2 * math.pi / 24
-"""An hour of the day, in radians: summer time moves a plant's schedule against the records' clock."""
-_WEEKEND_DOUBT = 0.05
 
 
 class History:
@@ -55,40 +45,38 @@ class History:
     def prepare(self, columns: Iterable[Column]) -> None:
         self.table.prepare(columns)
 
+    def without(self, rows: Mask) -> "History":
+        return History(self.table.rows.take(~rows), self.table)
+
+    @cached_property
+    def rounded(self) -> Table:
+        """The same rows, rounded as coarsely as live values may be."""
+        table = self.table
+        steps = [min(rounding_step(e), 1.0 if e.role == "counter" else math.inf) for e in self.fields]
+        rows = replace(table.rows, values=(table.rows.values / steps).round() * steps)
+        return Table(rows, table.fields, table.plan, table.baselines)
+
     @cached_property
     def levels(self) -> list[Floats]:
         """Each field's distinct values."""
         return [np.unique(each[~np.isnan(each)]) for each in self.table.rows.values[self.learning].T]
 
     def is_discrete(self, index: int) -> bool:
-        """A switch, a code or a setting, as opposed to a reading."""
-        return self._discrete[index]
-
-    @cached_property
-    def _discrete(self) -> list[bool]:
-        most = min(MOST_LEVELS, len(self) // _ROWS_A_LEVEL)
-        return [
-            field.vocabulary is not None
-            or (
-                len(levels) <= most and (is_code(field) or not _is_coarse_reading(field, levels, self[index]))
-            )
-            for index, (field, levels) in enumerate(zip(self.fields, self.levels, strict=True))
-        ]
+        return self.table.watched[index].role in DISCRETE
 
     def tolerance(self, index: int) -> float:
         """How far rounding may move a live value."""
-        return rounding_step(self.fields[index]) / 2
+        return rounding_step(self.table.watched[index]) / 2
 
     def noise(self, column: Column) -> float:
         """How far a column may be off for no fault of the plant's."""
         index, kind = field_of(column), "" if isinstance(column, int) else column.kind
         if is_clock(column):
-            assert not isinstance(column, int)
-            return _WEEKEND_DOUBT if kind == "weekend" else _CLOCK_DOUBT * column.span / math.sqrt(2)
-        if index >= len(self.fields):
+            return 1e-3
+        if index in (self.table.gap, self.table.repeat):
             return (self.pace or 1.0) / 1000
-        field = self.fields[index]
-        if kind == "rate":
+        field = self.table.watched[index]
+        if kind == "rise":
             # A counter's size says nothing of its precision, so it may be rounded as far as whole units.
             return max(field.step, min(1.0, 2 * self.tolerance(index))) / (self.pace or 1.0)
         if field.vocabulary is not None or (field.step == 1 and self.is_discrete(index)):
@@ -102,29 +90,8 @@ class History:
         return self._magnitudes[column]
 
 
-def is_code(field: Field) -> bool:
-    return field.vocabulary is not None or has_word(field.name, _CODE)
-
-
-def _is_coarse_reading(field: Field, levels: Floats, values: Floats) -> bool:
-    """A sensor with few digits, such as a room's in whole degrees, takes few values only for now.
-
-    They lie side by side at its resolution. If they are only three or four, it also never skips one.
-    """
-    if len(levels) < 3:
-        return False
-    gaps = np.diff(levels)
-    beside = gaps < 1.1 * gaps.min()
-    if field.step and gaps.min() > 1.1 * field.step and np.isclose(gaps.min(), round(gaps.min(), 1)):
-        return False  # Round steps, as a person sets them.
-    moves = np.abs(np.diff(values[~np.isnan(values)]))
-    return beside.sum() >= _LADDER or bool(
-        beside.all() and np.mean(moves[moves > 0] < 1.1 * gaps.min()) > 0.95
-    )
-
-
 def _strays(values: Floats, learning: Mask) -> Mask:
-    """Failed readings, which would blind a check to all that is short of them.
+    """Glitches, which would spoil a least-squares fit.
 
     A far value that keeps coming back is a rare mode, such as a standby pump's flow, unless it is absurd.
     """
@@ -133,10 +100,10 @@ def _strays(values: Floats, learning: Mask) -> Mask:
         return np.zeros(len(values), dtype=bool)
     low, high = np.quantile(known, (0.005, 0.995), method="nearest")
     distances = np.maximum(low - values, values - high) / (high - low or max(abs(high), 1.0))
-    far: Mask = distances > _STRAY_WIDTHS
-    if len(np.unique(np.flatnonzero(far & learning) * _BLOCKS // len(values))) >= _RECURRING:
-        far = distances > _ABSURD_WIDTHS
+    far: Mask = distances > STRAY_WIDTHS
+    if len(np.unique(np.flatnonzero(far & learning) * 20 // len(values))) >= 3:
+        far = distances > 100
     # The user's word counts for a new level, or for one of a few values, but not for a lone glitch.
-    if (far & ~learning).sum() >= _NO_GLITCH or len(np.unique(known)) <= MOST_LEVELS:
+    if (far & ~learning).sum() >= 5 or len(np.unique(known)) <= MOST_LEVELS:
         far &= learning
     return far

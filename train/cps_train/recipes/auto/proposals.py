@@ -1,6 +1,7 @@
 """The checks worth trying on a kind's fields. Each source then learns its own weights and limits for them."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,46 +9,47 @@ from cps_edge.arrays import Floats
 from cps_edge.detect.features import is_weekend
 from cps_edge.input.clock import DAY
 from cps_edge.model.manifest import ContextFeature
-from cps_train.recipes.auto.expectations import Expectation, Prediction, ValueSet
+from cps_train.recipes.auto.expectations import Expectation, Prediction, Scale, Term, Timetable, ValueSet
 from cps_train.recipes.auto.history import History
+from cps_train.recipes.auto.limits import BLOCKS
+from cps_train.recipes.auto.roles import DISCRETE, full_turn
 from cps_train.recipes.auto.search import Search
 from cps_train.recipes.auto.table import Column
+from cps_train.recipes.auto.timers import find_timer
 
-_RECENT = 8
-_MOST_WORDS = 128
-_MOST_STATES = 6
-_HARMONICS = (1, 2, 3)
+_MOST_WORDS, _MOST_STATES = 128, 6
 _DAYS_FOR_HOURS, _DAYS_FOR_WEEKS = 3, 12
-_UNEVEN_GAPS = 0.1
-_RARE = 0.05
 _FEWEST_SWITCHES = 12
 _SHARP = 0.15
 """A reading decides a switch if it is past the switching level in under this share of the other rows."""
 
 
 class Proposals:
-    def __init__(
-        self, samples: Sequence[History], counters: Collection[int], ignored: Collection[int]
-    ) -> None:
+    def __init__(self, samples: Sequence[History], ignored: Collection[int]) -> None:
         """`samples` are a few of the sources."""
         self._samples, first = samples, samples[0]
         self._fields, self._gap, self._timed = first.fields, first.table.gap, first.pace is not None
         wanted = [i for i in range(len(self._fields)) if i not in ignored]
         self._wanted = [i for i in wanted if any(len(each.levels[i]) for each in samples)]
-        self._counters = [i for i in self._wanted if i in counters]
-        self._plain = [i for i in self._wanted if i not in counters]
+        self._discrete = set(self._with_role(*DISCRETE))
+        self._plain = self._with_role("reading", *DISCRETE)
         self._moving = [i for i in self._plain if any(len(each.levels[i]) > 1 for each in samples)]
-        self._discrete = {i for i in self._plain if all(each.is_discrete(i) for each in samples)}
         self._switches = {i for i in self._moving if all(len(each.levels[i]) <= 2 for each in samples)}
 
     def all(self, most_levels: Sequence[int]) -> list[Expectation]:
         """`most_levels` says for each field how many values its sources take between them."""
         checks = [check for index in self._plain for check in self._of_level(index, most_levels[index])]
         checks += self._predictions()
+        checks += (check for index in self._with_role("angle") for check in self._of_angle(index))
         if self._timed:
             checks += (check for index in self._moving for check in self._of_movement(index))
+            checks += (check for index in sorted(self._switches) for check in self._of_timer(index))
             checks += self._of_records()
+            checks = list(map(self._scaled, checks))
         return checks
+
+    def _with_role(self, *roles: str) -> list[int]:
+        return [index for index in self._wanted if self._fields[index].role in roles]
 
     def _of_level(self, index: int, levels: int) -> Iterator[Expectation]:
         field, tolerance = self._fields[index], self._samples[0].tolerance(index)
@@ -61,16 +63,68 @@ class Proposals:
     def _of_movement(self, index: int) -> Iterator[Expectation]:
         if index not in self._discrete:
             yield Expectation("change", ContextFeature("stride", index))
-            yield Expectation("frozen", ContextFeature("stillness", index))
+            yield self._frozen(index)
+            yield Expectation("repeat", ContextFeature("repeats", index))
             return
         yield Expectation("switching", ContextFeature("switched", index))
         states = np.unique(np.concatenate([each.levels[index] for each in self._samples])).tolist()
         for state in states if len(states) <= _MOST_STATES else ():
             yield Expectation("duration", ContextFeature("duration", index), (index, state))
 
+    def _frozen(self, index: int) -> Expectation:
+        """A round value has the wider limit of a field at rest, if this field tends to rest at them.
+
+        Otherwise it has that only after two more round values, which show that live values are coarser.
+        """
+        rests, others = 0.0, 0.0
+        for history in self._samples:
+            seconds, levels = history[ContextFeature("stillness", index)], history.levels[index]
+            inside = ~np.isin(history[index], [0, *levels[:1], *levels[-1:]])
+            rests, others = rests + np.nansum(seconds[inside] < 0), others + np.nansum(seconds[inside] > 0)
+        return Expectation("frozen", ContextFeature("stillness", index, 1 if rests > others / 3 + 10 else 3))
+
+    def _of_angle(self, index: int) -> Iterator[Expectation]:
+        """An angle may point anywhere, but it turns only so fast, and it may keep close to another."""
+        turn, history = full_turn(self._fields[index]), self._samples[0]
+        yield Expectation("range", index)
+        if self._timed:
+            step = Prediction(ContextFeature("step", index), fitted=False, turn=turn)
+            yield from (Expectation("change", step), Expectation("noise", step), self._frozen(index))
+
+        def concentration(angles: Floats) -> float:
+            return float(abs(np.nansum(np.exp(2j * np.pi * angles / turn)))) / len(angles)
+
+        closeness = {
+            i: concentration(history[index] - history[i]) for i in self._with_role("angle") if i != index
+        }
+        if closeness and 1 - max(closeness.values()) < (1 - concentration(history[index])) / 2:
+            other = max(closeness, key=closeness.__getitem__)
+            yield Expectation("relation", Prediction(index, ((other,),), fitted=False, turn=turn))
+
+    def _of_timer(self, index: int) -> Iterator[Expectation]:
+        """The job is the rarer of a switch's two states."""
+        values = np.concatenate([each[index] for each in self._samples])
+        states, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+        job, idle = states[np.argsort(counts)][[0, -1]].tolist()
+        if runs := [len(timer.opens) for each in self._samples if (timer := find_timer(each, index, job))]:
+            timetable = Timetable(index, job, max(runs))
+            yield Expectation("timer", timetable, (index, job))
+            yield Expectation("overdue", timetable, (index, idle))
+
+    def _scaled(self, check: Expectation) -> Expectation:
+        """A reading may be harder to predict while it is lively, and livelier at a higher level."""
+        index = check.fields[0]
+        if index >= self._gap or self._fields[index].role != "reading":
+            return check
+        if check.kind in ("relation", "schedule", "dynamics", "change"):
+            return replace(check, scale=Scale(ContextFeature("past_volatility", index, 16), check.kind))
+        if check.kind == "noise":
+            return replace(check, scale=Scale(ContextFeature("before", index), check.kind))
+        return check
+
     def _of_records(self) -> Iterator[Expectation]:
         for index in self._wanted:
-            usually_there = any(np.isnan(each[index]).mean() < _RARE for each in self._samples)
+            usually_there = any(np.isnan(each[index]).mean() < 0.5 for each in self._samples)
             if usually_there and not self._fields[index].required:
                 yield Expectation("missing", ContextFeature("absence", index))
         yield Expectation("flood", self._gap)
@@ -79,17 +133,18 @@ class Proposals:
     def _predictions(self) -> Iterator[Expectation]:
         # The code of a word is no quantity, unless there are only two.
         inputs = [i for i in self._moving if self._fields[i].vocabulary is None or i in self._switches]
-        clock, scales = self._clock(), self._scales()
-        rates = [ContextFeature("rate", index) for index in self._counters if self._timed]
+        clock, gaps = self._clock(), self._uneven_gaps()
+        rates = [ContextFeature("rise", index) for index in self._with_role("counter") if self._timed]
         columns = [c for index in inputs for c in dict.fromkeys([*self._seen(index), *self._own(index)])]
         if not (columns or rates):
             return
-        search = Search(self._samples, [*columns, *clock, *scales, *rates])
+        outside = self._samples[0].table.predictors
+        search = Search(self._samples, [*columns, *outside, *clock, *gaps, *rates])
         views = [[self._seen(index)[view] for index in inputs] for view in ((0, 2) if self._timed else (0,))]
         weekend = [each for each in clock if isinstance(each, ContextFeature) and each.kind == "weekend"]
         for index, nearest in zip(inputs, search.neighbours(views), strict=True):
             near = [inputs[position] for position in nearest if inputs[position] != index]
-            others = [column for other in near for column in self._seen(other)] + clock
+            others = [column for other in near for column in self._seen(other)] + outside + clock
             gates = [*(other for other in near if other in self._switches), *weekend]
             relation = Prediction(index, search.terms(index, others, gates))
             if len(Expectation("relation", relation).fields) > 1:
@@ -100,18 +155,30 @@ class Proposals:
                 yield from self._thresholds(index, near) if self._timed else ()
             elif self._timed:
                 change = ContextFeature("step", index)
-                step = Prediction(change, search.terms(change, self._own(index) + others, gates + scales))
-                yield from (Expectation(kind, step) for kind in ("noise", "dynamics")[: 1 + bool(step.terms)])
+                step = Prediction(change, search.terms(change, self._own(index) + others, gates + gaps))
+                yield from (Expectation(kind, step) for kind in ("noise", "dynamics"))
         for rate in rates:
             yield Expectation("rate", rate)
-            if terms := search.terms(rate, [c for index in inputs for c in self._seen(index)[:2]], ()):
+            terms = search.terms(rate, [c for index in inputs for c in self._seen(index)[:2]], ())
+            if terms := terms or self._load(rate, inputs):
                 yield Expectation("rate", Prediction(rate, terms))
+
+    def _load(self, rate: Column, inputs: Sequence[int]) -> tuple[Term, ...]:
+        """What drives a counter that ticks too coarsely for any one record to show it."""
+        columns = self._samples[0].table.matrix([rate, *inputs])
+        columns = columns[~np.isnan(columns).any(axis=1)]
+        if not inputs or len(columns) < BLOCKS:
+            return ()
+        with np.errstate(invalid="ignore"):
+            means = np.array([block.mean(axis=0) for block in np.array_split(columns, BLOCKS)])
+            likeness = np.nan_to_num(np.corrcoef(means.T)[0, 1:])
+        return ((inputs[likeness.argmax()],),) if likeness.max() > 0.8 else ()
 
     def _seen(self, index: int) -> list[Column]:
         """What another field's prediction may use of this one."""
         if not self._timed:
             return [index]
-        past = ContextFeature("past_mean", index, _RECENT)
+        past = ContextFeature("past_mean", index, 8)
         return [index, ContextFeature("before", index), ContextFeature("step", index), past]
 
     def _own(self, index: int) -> list[Column]:
@@ -128,14 +195,14 @@ class Proposals:
         both = all(len({*map(is_weekend, each[:: 1 + len(each) // 1000].tolist())}) > 1 for each in times)
         if days < _DAYS_FOR_HOURS or not both:
             return []
-        clock: list[Column] = [ContextFeature("day_sine", self._gap, harmonic) for harmonic in _HARMONICS]
-        clock += [ContextFeature("day_cosine", self._gap, harmonic) for harmonic in _HARMONICS]
+        clock: list[Column] = [ContextFeature("day_sine", self._gap, harmonic) for harmonic in (1, 2, 3)]
+        clock += [ContextFeature("day_cosine", self._gap, harmonic) for harmonic in (1, 2, 3)]
         return clock + [ContextFeature("weekend", self._gap)] * (days >= _DAYS_FOR_WEEKS)
 
-    def _scales(self) -> list[Column]:
+    def _uneven_gaps(self) -> list[Column]:
         """Where records come unevenly, a step is a rate times the gap."""
         gaps = [each[self._gap] for each in self._samples] if self._timed else []
-        return [self._gap] * any(np.nanstd(each) > _UNEVEN_GAPS * np.nanmean(each) for each in gaps)
+        return [self._gap] * any(np.nanstd(each) > 0.1 * np.nanmean(each) for each in gaps)
 
     def _thresholds(self, index: int, near: Sequence[int]) -> Iterator[Expectation]:
         """A state that ends when a reading reaches a level, or a distance from its setpoint."""

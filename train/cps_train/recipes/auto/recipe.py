@@ -13,17 +13,17 @@ from cps_train.data.sample import sample_rows
 from cps_train.evaluation.alerting import mean_interval
 from cps_train.evaluation.coverage import size_of_coverage
 from cps_train.recipes.auto.alerts import EVIDENCE, choose_alert_rule
-from cps_train.recipes.auto.assembly import Classification, assemble, trial_model
+from cps_train.recipes.auto.assembly import RESERVED_BYTES, Classification, assemble, trial_model
 from cps_train.recipes.auto.classifier import train_classifier
-from cps_train.recipes.auto.counters import find_counters
-from cps_train.recipes.auto.normal import Normality, describe_normality, learn_normality
+from cps_train.recipes.auto.learning import learn_normality
+from cps_train.recipes.auto.normal import Normality, describe_normality
 from cps_train.recipes.auto.table import Table, empty_plan
 from cps_train.recipes.task import Fitted, Task
 
 _MOST_TIMED_ROWS = 300_000
 _MOST_TIMED_CELLS = 8_000_000
-_RESERVED_BYTES = 3000
-"""For what a trial model lacks, such as how it was made."""
+_SHARE_BESIDE_A_CLASSIFIER = 0.002
+"""The most of normal rows that checks may flag. They name no class, so the rest is the classifier's."""
 
 
 def fit(task: Task) -> Fitted:
@@ -44,8 +44,11 @@ class _Training:
                     f"The classifier learned from {len(rows):,} rows, in stretches that cover every class."
                 )
         self._labelled = len(rows.classes) > 1
-        self._table = Table(rows, task.fields, empty_plan(rows), (task.default, task.baselines))
-        self._counters = find_counters(self._table)
+        self._table = Table(
+            rows, task.fields, empty_plan(rows, task.timezone), (task.default, task.baselines)
+        )
+        budget = task.budget.false_alarms
+        self._share = min(budget / 5, _SHARE_BESIDE_A_CLASSIFIER) if self._labelled else budget
         self._all = np.arange(len(rows))
 
     def fit(self) -> Fitted:
@@ -54,12 +57,12 @@ class _Training:
         normality, rule = self._within_size(self._normality()), AlertRule(evidence=EVIDENCE)
         final, charts = Classification(), []
         if self._labelled:
-            normality, flagged = normality.within_budget(table, task.budget.false_alarms)
+            normality, flagged = normality.within_budget(table, self._share)
         if normality.expectations:
-            self._notes += describe_normality(normality, table, self._counters)
+            self._notes += describe_normality(normality, table)
         if self._labelled:
             trained = train_classifier(
-                task, table, self._counters, flagged, lambda each: trial_model(table, each, normality).size
+                task, table, flagged, lambda each: trial_model(table, each, normality).size
             )
             final, earlier, charts = trained.final, trained.earlier, [trained.chart]
             self._notes.append(trained.note)
@@ -87,7 +90,7 @@ class _Training:
                 f"the history is too short to learn normal behaviour: it has {have:,} normal training "
                 f"rows, and {budget:.2%} false alarms takes at least {needed:,}{span}, besides those held out"
             )
-        elif (normality := learn_normality(self._task, self._table, self._counters)).expectations:
+        elif (normality := learn_normality(self._task, self._table, self._share)).expectations:
             return normality
         else:
             problem = "no field is steady enough to learn from; give a longer history, with its clock"
@@ -103,7 +106,7 @@ class _Training:
             self._task.fields, self._task.baselines
         )
         while not budget.grows and (longest := normality.longest_predictions()):
-            if trial_model(self._table, Classification(), normality).size + _RESERVED_BYTES <= room:
+            if trial_model(self._table, Classification(), normality).size + RESERVED_BYTES <= room:
                 break
             normality = normality.without(longest)
         if dropped := whole - len(normality.expectations):

@@ -9,7 +9,7 @@ import numpy as np
 from cps_edge.arrays import Floats, Indices
 from cps_train.recipes.auto.expectations import Bend, Factor, Term, column_of
 from cps_train.recipes.auto.history import History
-from cps_train.recipes.auto.table import Column, field_of, is_clock
+from cps_train.recipes.auto.table import Column
 from cps_train.recipes.auto.weights import FEWEST_ROWS, term_noise
 
 _MOST_TERMS, _ROWS_A_TERM = 10, 30
@@ -78,7 +78,7 @@ class Search:
 
     def _can_bend(self, column: Column) -> bool:
         is_level = isinstance(column, int) or column.kind == "before"
-        return is_level and not is_clock(column) and len(self._histories[0].levels[field_of(column)]) > 2
+        return is_level and len(np.unique(self._values[column][0], equal_nan=True)) > 3
 
     def _of(self, term: Term) -> Floats:
         if len(term) > 1:

@@ -33,15 +33,15 @@ _MOST_CELLS = 50_000_000
 
 def select_columns(
     examples: Examples,
-    counters: Sequence[int],
     folds: Sequence[Fold],
     scout: BoostedTrees,
     progress: Callable[[str], None],
 ) -> list[Column]:
     """Drop the least useful features step by step, and keep the fewest that do as well as any."""
     table = examples.table
-    plain = [index for index in range(len(table.fields)) if index not in counters]
-    alone: list[Column] = list(plain or counters)
+    counters = [index for index, each in enumerate(table.fields) if each.role == "counter"]
+    plain = [i for i, each in enumerate(table.fields) if each.role not in ("counter", "housekeeping")]
+    alone: list[Column] = list(plain or range(len(table.fields)))
     if table.plan is None:
         return alone
 
@@ -59,7 +59,7 @@ def select_columns(
     ]
     features: list[Column] = [table.gap, table.repeat]
     features += [ContextFeature("mean", table.repeat, span) for span in (4, 16)]
-    features += [ContextFeature("rate", index) for index in counters]
+    features += [ContextFeature("rise", index) for index in counters]
     for index in [table.gap, *followed[:most_fields]]:
         features += _candidates(index, table.watched[index])
     for count in (len(features), *(count for count in _COUNTS if count < len(features))):

@@ -1,69 +1,98 @@
-"""Finding stretches of supposedly normal history that look like attacks."""
+"""Finding stretches of supposedly normal history that look like attacks, and would blind a check to them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import median_filter
 
-from cps_edge.arrays import Floats, Indices, Mask
+from cps_edge.arrays import Mask
 from cps_train.evaluation.summary import Suspect
+from cps_train.recipes.auto.expectations import Expectation
 from cps_train.recipes.auto.history import History
+from cps_train.recipes.auto.limits import BLOCKS, OUTLYING, Residuals, block_peaks
+from cps_train.recipes.auto.roles import RARE
 
-MOST_SUSPECTS = 12
-_BLOCKS = 12
-_ODD_BLOCKS = 0.3
-_TAIL = 0.002
-_MARGIN = 2.0
-_FEWEST_ROWS = 8
-_LONGEST_LULL = 12
-_MOST_SHARE = 0.2
+_WINDOW = 9
+"""Errors count by their median over so many rows, which a spike does not move."""
 
 
-def find_suspects(
-    history: History, errors: Iterable[tuple[int, Floats, float]], source: str | None
-) -> list[Suspect]:
-    """The learned limits may stretch to cover such rows, so this goes by limits that most blocks keep to.
+@dataclass(frozen=True)
+class Stretch:
+    rows: slice
+    fields: tuple[int, ...]
+    """Those that stand out longest come first."""
+    frozen: bool
 
-    `errors` gives each check's field, its errors and how far rounding may move them.
-    """
-    assert history.times is not None
-    failures: dict[int, Mask] = {}
-    for field, own, slack in errors:
-        failed = _outside_typical_limits(own, slack) & history.learning
-        if failed.mean() < _MOST_SHARE:
-            failures[field] = failed | failures.get(field, False)
-    suspects = []
-    for run in _runs(np.flatnonzero(np.any(list(failures.values()), axis=0)), _LONGEST_LULL):
-        if len(run) >= _FEWEST_ROWS and len(run) > (run[-1] - run[0]) / _LONGEST_LULL:
-            counts = Counter({field: int(failed[run].sum()) for field, failed in failures.items()})
-            names = (history.fields[field].name for field, count in counts.most_common(3) if count)
-            start, end = history.times[run[[0, -1]]].tolist()
-            fields = tuple(f"{source} {name}" if source else name for name in names)
-            suspects.append(Suspect(start, end, int(run[-1] - run[0]) + 1, fields))
-    return suspects
+    def described(self, history: History, source: str | None, left_out: bool) -> Suspect:
+        assert history.times is not None
+        times, names = history.times[self.rows], [history.fields[each].name for each in self.fields]
+        shown = tuple(f"{source} {name}" if source else name for name in names)
+        return Suspect(times.item(0), times.item(-1), len(times), shown, left_out)
 
 
-def longest_suspects(suspects: Sequence[Suspect]) -> tuple[Suspect, ...]:
-    longest = sorted(suspects, key=lambda each: -each.rows)[:MOST_SUSPECTS]
-    return tuple(sorted(longest, key=lambda each: each.start))
+def find_stretches(history: History, residuals: Mapping[Expectation, Residuals]) -> list[Stretch]:
+    """Those in which an error is far beyond the peak that three quarters of the blocks keep under."""
+    outlying: dict[int, Mask] = {}
+    frozen = np.zeros(len(history), dtype=bool)
+    for check, own in residuals.items():
+        if check.kind in ("range", "relation", "schedule", "dynamics", "noise", "rate", "frozen"):
+            index, far = check.fields[0], _stands_out(check, own, history)
+            outlying[index] = outlying.get(index, False) | far
+            frozen |= far & (check.kind == "frozen")
+    rows = np.flatnonzero(np.any([*outlying.values(), frozen], axis=0))
+    stretches = []
+    for run in np.split(rows, np.flatnonzero(np.diff(rows) > 2 * _WINDOW) + 1):
+        if len(run) <= _WINDOW / 2:
+            continue
+        counts = Counter({index: int(own[run].sum()) for index, own in outlying.items()})
+        fields = tuple(index for index, count in counts.most_common(3) if count)
+        stretches.append(Stretch(slice(int(run[0]), int(run[-1]) + 1), fields, bool(frozen[run].any())))
+    return stretches
 
 
-def _runs(positions: Indices, lull: int) -> list[Indices]:
-    """Split at lulls, except those that are short beside the stretch before them."""
-    runs: list[Indices] = []
-    for run in np.split(positions, np.flatnonzero(np.diff(positions) > lull) + 1):
-        if runs and run[0] - runs[-1][-1] < len(runs[-1]) / 2:
-            run = np.r_[runs.pop(), run]
-        runs.append(run)
-    return runs
+def follows_a_setting(stretch: Stretch, history: History) -> bool:
+    """Whether the plant was only settling, after one of the rare moves of a setting between usual values."""
+    rows = rows_of([stretch], len(history))
+    for index, field in enumerate(history.fields):
+        values = history[index]
+        moves = 1 + np.flatnonzero(np.abs(np.diff(values)) > 0)
+        if field.role == "setting" and len(moves) * _WINDOW < RARE * len(values):
+            begun = moves[rows[moves] & (moves <= stretch.rows.start + _WINDOW)]
+            if len(begun) and all(np.mean(values[~rows] == each) > RARE for each in np.unique(values[rows])):
+                return True
+    return False
 
 
-def _outside_typical_limits(errors: Floats, tolerance: float) -> Mask:
-    known = errors[~np.isnan(errors)]
-    if len(known) < _BLOCKS:
-        return np.zeros(len(errors), dtype=bool)
-    blocks = np.array_split(known, _BLOCKS)
-    lows, highs = np.transpose([np.quantile(block, (_TAIL, 1 - _TAIL)) for block in blocks])
-    low, high = np.quantile(lows, _ODD_BLOCKS), np.quantile(highs, 1 - _ODD_BLOCKS)
-    outside: Mask = np.abs(errors - (low + high) / 2) > _MARGIN * (high - low) / 2 + tolerance
-    return outside
+def passed(stretches: Sequence[Stretch], count: int) -> Iterator[Stretch]:
+    """Without those that go on, with short breaks, to the last row: they may show the plant as it now is."""
+    for each in reversed(stretches):
+        if each.frozen or count - each.rows.stop > 2 * (each.rows.stop - each.rows.start):
+            yield each
+        else:
+            count = each.rows.start
+
+
+def rows_of(stretches: Iterable[Stretch], count: int) -> Mask:
+    """With their edges, where the trouble was setting in or dying away."""
+    rows = np.zeros(count, dtype=bool)
+    for each in stretches:
+        rows[max(each.rows.start - _WINDOW, 0) : each.rows.stop + _WINDOW] = True
+    return rows
+
+
+def _stands_out(check: Expectation, residuals: Residuals, history: History) -> Mask:
+    rows = np.flatnonzero(~np.isnan(residuals.errors) & history.learning)
+    errors = median_filter(residuals.errors[rows], _WINDOW, mode="mirror")
+    sizes = np.abs(errors - np.median(errors))
+    ordinary = block_peaks(sizes)[BLOCKS // 4] + residuals.tolerance
+    far = sizes > OUTLYING * ordinary
+    if check.kind == "frozen":
+        # A field may rest at the end of its range for any time. A freeze began when the field last moved.
+        seconds = residuals.errors[rows]
+        spells = np.cumsum(np.r_[True, seconds[1:] < seconds[:-1]] | (seconds <= 0))
+        far = np.isin(spells, spells[far & (seconds > 0)])
+    found = np.zeros(len(history), dtype=bool)
+    found[rows[far]] = True
+    return found

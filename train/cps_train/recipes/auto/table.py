@@ -7,6 +7,7 @@ from msgspec import structs
 
 from cps_edge.arrays import Floats, Indices
 from cps_edge.detect.context import Context
+from cps_edge.detect.features import OF_THE_CALENDAR
 from cps_edge.model.manifest import Baseline, ContextFeature, ContextPlan, Field
 from cps_export.fields import describe_fields, typical_value
 from cps_train.data.rows import NORMAL, Rows
@@ -32,10 +33,10 @@ def field_of(column: Column) -> int:
 
 
 def is_clock(column: Column) -> bool:
-    return not isinstance(column, int) and column.kind in ("day_sine", "day_cosine", "weekend")
+    return not isinstance(column, int) and column.kind in OF_THE_CALENDAR
 
 
-def empty_plan(rows: Rows) -> ContextPlan | None:
+def empty_plan(rows: Rows, timezone: str | None) -> ContextPlan | None:
     """A plan with no features yet, or None where the rows have no past to speak of."""
     if rows.times is None or len(rows) < _FEWEST_RECORDS_A_SOURCE * len(np.unique(rows.streams)):
         return None
@@ -45,7 +46,7 @@ def empty_plan(rows: Rows) -> ContextPlan | None:
     longest = longest_usual_gap(gaps)
     usual = gaps[gaps <= longest].round(6)[:, None]
     (gap,) = describe_fields([Field(_GAP)], usual, np.ones(len(usual), dtype=bool))
-    return ContextPlan(structs.replace(gap, required=False), (), longest, WARMUP, _REPEAT)
+    return ContextPlan(structs.replace(gap, required=False), (), longest, WARMUP, _REPEAT, timezone)
 
 
 class Table:
@@ -56,6 +57,8 @@ class Table:
         self.rows, self.fields, self.plan = rows, tuple(fields), plan
         self.watched = (*fields, *plan.derived) if plan else self.fields
         self.gap, self.repeat = len(fields), len(fields) + 1
+        self.predictors: list[Column] = [*range(self.repeat + 1, len(self.watched))]
+        """Further values that the context supplies. They help to predict fields, and are not checked."""
         self._columns: dict[Column, Floats] = dict(enumerate(rows.values.T))
 
     def __getitem__(self, column: Column) -> Floats:
@@ -71,7 +74,7 @@ class Table:
             features = tuple(column for column in missing if not isinstance(column, int))
             context = Context(structs.replace(self.plan, features=features), self.fields)
             computed = with_context(self.rows, context, *self.baselines)
-            names: list[Column] = [self.gap, self.repeat, *features]
+            names: list[Column] = [*range(self.gap, len(self.watched)), *features]
             self._columns.update(zip(names, computed[:, self.gap :].T.copy(), strict=True))
 
     def matrix(self, columns: Sequence[Column], which: Indices | slice = slice(None)) -> Floats:

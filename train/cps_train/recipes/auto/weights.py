@@ -5,13 +5,13 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import circmean
 
 from cps_edge.arrays import Floats
 from cps_edge.detect.precision import significant
 from cps_train.recipes.auto.expectations import Factor, Prediction, Term, column_of
 from cps_train.recipes.auto.history import History
-from cps_train.recipes.auto.limits import Slack
-from cps_train.recipes.auto.table import field_of, is_clock
+from cps_train.recipes.auto.table import field_of
 
 _BLOCKS = 10
 _FULL_WEIGHT = 0.99
@@ -24,7 +24,8 @@ class Fit(NamedTuple):
     """As `Prediction.unpack` takes them."""
     errors: Floats
     """For each row, by weights that were fitted without it."""
-    slack: Slack
+    tolerance: float
+    """How far rounding may move an error."""
 
 
 def fit_prediction(prediction: Prediction, history: History, barred: Collection[int] = ()) -> Fit | None:
@@ -49,16 +50,29 @@ def fit_prediction(prediction: Prediction, history: History, barred: Collection[
     weights = np.array([significant(each) for each in weights])
     parts = design.T * weights
     left = target - parts.sum(axis=1)
-    clock = np.array([any(is_clock(column_of(each)) for each in term) for term in prediction.terms], bool)
-    rounding = math.hypot(history.noise(prediction.target), *(noise * weights)[~clock])
-    slack = Slack(rounding, math.sqrt(2) * math.hypot(*(noise * weights)[clock]))
+    rounding = math.hypot(history.noise(prediction.target), *noise * weights)
     place = 2 - math.floor(math.log10(rounding + float(left[rows].std())))
     intercept = round(float(np.average(left[rows], weights=_row_weights(left[rows]))), place)
     lows, highs = parts[rows].min(axis=0).round(place), parts[rows].max(axis=0).round(place)
+    if turn := prediction.turn:
+        intercept = round(float(circmean(left[rows], turn / 2, -turn / 2)), place)
+        lows, highs = lows - turn, highs + turn
     numbers = np.concatenate([[intercept], weights, lows, highs, knots])
     # Rows that the user has vouched for are not fitted on, and get the errors that the gateway will see.
     final = prediction.errors(history.__getitem__, numbers)
-    return Fit(numbers, np.where(np.isnan(errors), final, errors), slack)
+    return Fit(numbers, np.where(np.isnan(errors), final, errors), rounding)
+
+
+def fit_scale(column: Floats, errors: Floats) -> float:
+    """A `Scale`'s number: it makes errors in the column's top quarter no larger than in its lower half."""
+    known = ~np.isnan(column + errors)
+    if known.sum() < FEWEST_ROWS or column[known].min() < 0:
+        return 0.0
+    column, sizes = column[known], np.abs(errors[known] - np.median(errors[known]))
+    middle, high = np.quantile(column, (0.5, 0.75))
+    calm, lively = sizes[column <= middle].mean(), sizes[column >= high].mean()
+    start = max(middle, column[column >= high].mean() * (calm / lively if calm < lively else 1))
+    return significant(1 / start, 3) if start else 0.0
 
 
 def term_noise(term: Term, history: History) -> float:
