@@ -8,25 +8,26 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from cps_edge.alerts.alert import Alert
-from cps_edge.alerts.incidents import Flag
-from cps_edge.alerts.tracker import Tracker
-from cps_edge.alerts.trend import Account
+from cps_edge.alerts.flag import Flag
 from cps_edge.detect.detector import Detector
 from cps_edge.detect.judgement import Judgement
 from cps_edge.detect.mutes import Mute
-from cps_edge.detect.verdict import Verdict
 from cps_edge.input.assembler import Assembler, Wanted
-from cps_edge.input.clock import format_time
-from cps_edge.input.record import Message, Record, Rejection
+from cps_edge.input.record import Message, Record
 from cps_edge.input.settings import InputSettings
 from cps_edge.model.baselines import DEFAULT
 from cps_edge.model.session import Model
+from cps_edge.neighbours.blame import Blame
+from cps_edge.neighbours.neighbourhood import Neighbourhood, count_unchecked
+from cps_edge.observer import Observer
+from cps_edge.result import Result
 from cps_edge.routing import Router
 from cps_edge.site import Site, Source
+
+__all__ = ["ALL_SOURCES", "Pipeline", "Result"]
 
 log = logging.getLogger(__name__)
 
@@ -38,38 +39,6 @@ _PROGRAM_MB = 130
 _PER_GRAPH_BYTE = 12
 
 
-class Result(Struct, eq=False, gc=False):
-    """All that comes of one record."""
-
-    record: Record
-    source: Source
-    stream: Source
-    """Whose past it continues. Nearly always, its source."""
-    detector: Detector | None = None
-    placed: bool = False
-    """Whether that has a row in the table."""
-    established: bool = False
-    """Whether its source was no stray by then."""
-    error: str | None = None
-    judgement: Judgement | None = None
-    clock: float = 0.0
-    leap: float = 0.0
-    lost: int = 0
-    """These three are as its stream's `Timeline` had them."""
-    verdict: Verdict | None = None
-    """A record with an error gets one only if it fails a check that could be run."""
-    flag: Flag | None = None
-    alerts: Sequence[Alert] = ()
-
-    @property
-    def answer(self) -> Verdict | Rejection:
-        if self.verdict:
-            return self.verdict
-        record, error = self.record, self.error or ""
-        time = format_time(record.time)
-        return Rejection(key=record.key, ref=record.ref, source=record.source, time=time, error=error)
-
-
 class Pipeline:
     def __init__(self, settings: InputSettings, model: Model, memory_mb: float = math.inf) -> None:
         self.model, self.router = model, Router(model.manifest)
@@ -78,7 +47,8 @@ class Pipeline:
             settings, model.manifest.plan, Wanted(self.router.fields, self.router.known)
         )
         self.assembler.intake.keys = self.router.keys
-        self.tracker = Tracker()
+        self.neighbourhood = Neighbourhood(model.manifest)
+        self._blame = Blame(self.neighbourhood)
         self.counts = Counter(dict.fromkeys(_COUNTS, 0))
         self.mutes: Sequence[Mute] = ()
         self.explaining = True
@@ -91,6 +61,8 @@ class Pipeline:
         # During a reload there are two of everything. However little is allowed, some is left to spares.
         room = ((memory_mb - _PROGRAM_MB) * 1e6 - 2 * (own + _PER_GRAPH_BYTE * model.graph_size)) / 2
         self.site = Site(self.assembler.settings.limits.sources, max(room, memory_mb * 1e6 / 16))
+        self.observer = Observer(model, self.site, self.neighbourhood)
+        self.incidents, self.commands = self.observer.incidents, self.observer.commands
 
     def process(self, messages: Sequence[Message], until: float = -math.inf) -> list[Result]:
         """Take messages, and then the rows that fall due by the monotonic time `until`. Never raises."""
@@ -111,22 +83,29 @@ class Pipeline:
             if gone or self.site.wants_sweep(record.monotonic):
                 yield from self._judge_together(waiting)  # A row that is freed must be in no batch.
                 waiting = []
-                self.site.sweep(record.monotonic, gone, spared=self.tracker.sources)
+                self.site.sweep(record.monotonic, gone, spared=self.incidents.sources)
             waiting.append(self._prepare(record))
         yield from self._judge_together(waiting)
+        self.observer.batch = ()
 
     def observe(self, result: Result) -> None:
-        """Give a result the alerts of its source's incidents."""
-        stream, flag, detector = result.stream, result.flag, result.detector
-        if not (self.explaining and (flag or stream.name in self.tracker.sources)):
-            return
-        if detector and (judgement := result.judgement) and (flag or not result.record.partial):
-            outline = detector.baselines.outlines[judgement.baseline]
-            if incidents := self.tracker.of(stream.name, detector.kind, outline, placed=result.placed):
-                incidents.heard = result.record.monotonic
-                account = Account(detector, judgement, result.record) if flag else None
-                result.alerts = incidents.observe(result.record.time, result.clock, flag, account)
-                self.tracker.release(stream.name)
+        """Give a result its alerts; and if it is a command, its verdict."""
+        if self.explaining:
+            self.observer.observe(result, self.mutes)
+
+    def resume(self, alert: Alert, now: float) -> bool:
+        """Go on with an earlier run's incident, if its source is still one to be judged."""
+        known = alert.source in self.router.known
+        source = self.expect(alert.source) if known else self.site.sources.get(alert.source)
+        if alert.health or not (source and source.detector) or self._one_stream:
+            return False
+        episodes = self.incidents.episodes_of(source.name, source.detector.kind, source.outline)
+        assert episodes
+        episodes.heard = now
+        if alert.sources and alert.sources[0] in self.neighbourhood.parties:
+            self._blame.suspect(alert.sources[0])
+        self.incidents.resume(alert, source.detector.kind, episodes)
+        return True
 
     def expect(self, name: str) -> Source:
         """A source of the model's, whether or not it has been heard."""
@@ -135,7 +114,7 @@ class Pipeline:
     def start(self, name: str, kind: int | None) -> Source:
         """Begin a source afresh, as one of this kind."""
         source = Source(name, known=name in self.router.known or name.startswith(ALL_SOURCES + ","))
-        self.tracker.drop(name)
+        self.incidents.drop(name)
         self._place(source, kind)
         return source
 
@@ -146,6 +125,7 @@ class Pipeline:
         alike: dict[tuple[Detector, Detector], bool] = {}
         plans = earlier.model.manifest.plan, self.model.manifest.plan
         same_topics = len({each and each.filters for each in plans}) == 1
+        kept = []
         for old in earlier.site:
             if old.name not in self.router.known and (old.name in earlier.router.known or not same_topics):
                 continue  # It may be gone, or another gateway's. If it speaks, it starts afresh.
@@ -168,8 +148,9 @@ class Pipeline:
             ):
                 now.scores.table.copy(source.row, was.scores.table, old.row)
                 source.blamed = old.blamed
-                self.tracker.take(earlier.tracker, old.name)
-        return earlier.tracker.close_all()
+                kept.append(old.name)
+        self.neighbourhood.restore(earlier.neighbourhood.saved())
+        return self.incidents.carry_on(earlier.incidents, kept) + self.commands.take_over(earlier.commands)
 
     def _place(self, source: Source, kind: int | None) -> None:
         if kind is None:
@@ -181,6 +162,9 @@ class Pipeline:
 
     def _prepare(self, record: Record) -> Result:
         """All that has to be done record by record, in the order of their arrival."""
+        if record.command:
+            source = self.site.sources.get(record.source) or Source(record.source)
+            return Result(record, source, source)
         source = self.site.sources.get(record.source) or self._admit(record)
         source.seen = record.monotonic
         result = Result(record, source, source, established=source.is_established)
@@ -219,7 +203,7 @@ class Pipeline:
     def _misplaced(self, record: Record) -> str | None:
         """Its source's name, if that has never had a record accepted and this one fits another kind."""
         source = self.site.sources.get(record.source)
-        if source is None or source.accepted or source.known:
+        if source is None or source.accepted or source.known or record.command:
             return None
         kind = self.router.kind_of(source.name, {*record.values, *record.others})
         return None if kind is None or self.detectors[kind] is source.detector else source.name
@@ -228,12 +212,14 @@ class Pipeline:
         record, timeline = result.record, result.stream.timeline
         assert timeline
         if not record.aside:
-            judgement.moment = timeline.advance(record.time, record.monotonic, record.timed)
+            judgement.moment = timeline.advance(record.time, record.monotonic, record.timed, record.shift)
             result.leap, result.lost = timeline.leap, timeline.lost
             self.counts["records_missed"] += timeline.lost
             self.counts["context_restarts"] += timeline.restarted
             if judgement.moment:
                 judgement.elapsed = timeline.season(record.time, record.arrived)
+                if party := self.neighbourhood.parties.get(record.source):
+                    self.neighbourhood.look_up(party, record, judgement, timeline.keeps_step, self.mutes)
         result.clock, result.placed = timeline.clock, True
 
     def _judge_together(self, results: list[Result]) -> list[Result]:
@@ -243,6 +229,15 @@ class Pipeline:
                 kinds.setdefault(result.detector, []).append(result)
         for detector, own in kinds.items():
             self._judge_kind(detector, own)
+        for (
+            result
+        ) in results:  # In the order of their arrival, since blame goes by the other sources' latest.
+            if result.judgement and result.detector:
+                try:
+                    self._conclude(result, result.detector, result.judgement)
+                except Exception as error:
+                    self._fail(result, error)
+        self.observer.batch = results
         return results
 
     def _judge_kind(self, detector: Detector, results: list[Result]) -> None:
@@ -252,13 +247,10 @@ class Pipeline:
             detector.judge(judgements)
             if self.explaining and detector.classifies:
                 detector.explain_classes(judgements)
-            for result, judgement in zip(results, judgements, strict=True):
-                self._conclude(result, detector, judgement)
         except Exception as error:
             if self.strict:
                 raise
             for result, failed in zip(results, judgements, strict=True):
-                result.judgement = result.verdict = result.flag = None
                 if len(results) == 1:
                     self._fail(result, error)
                 else:
@@ -269,14 +261,24 @@ class Pipeline:
         record = result.record
         if judgement.alone:
             self.counts["records_without_context"] += 1
+        culprits: dict[int, str] = {}
+        if judgement.moment and (party := self.neighbourhood.parties.get(record.source)):
+            count_unchecked(party, judgement)
+            culprits = self._blame.weigh(party, detector, judgement)
+            if excused := [check for check, source in culprits.items() if self._blame.is_at_fault(source)]:
+                detector.excuse(judgement, excused)
         if judgement.label and (mutes := [each for each in self.mutes if each.in_force(record.arrived)]):
             judgement = result.judgement = detector.apply_mutes(judgement, record.source, mutes)
         if judgement.label or not result.error:
             verdict = result.verdict = detector.verdict(record, judgement)
             if judgement.label and not judgement.muted:
-                result.flag = Flag.of(record.time, judgement, verdict)
+                result.flag = Flag.of(record.time, judgement, verdict, culprits)
+                verdict.pattern = result.flag.pattern(detector.classes[judgement.label].technique)
 
     def _fail(self, result: Result, error: Exception) -> None:
+        if self.strict:
+            raise error
+        result.judgement = result.verdict = result.flag = None
         if type(error) not in self._bugs:
             self._bugs.add(type(error))
             log.error("Scoring a record failed, which is a bug in cps-edge.", exc_info=error)

@@ -16,6 +16,7 @@ from cps_edge.detect.precision import significant
 from cps_edge.errors import UserError
 from cps_edge.files import replacing
 from cps_edge.input.plan import Plan
+from cps_edge.model.commands import CommandTopic
 from cps_edge.model.manifest import FORMAT, METADATA_KEY, Kind, Manifest, SelfTest, parse_manifest
 from cps_edge.model.session import DEVIATIONS, PROBABILITIES, Model, disagreeing_rows
 from cps_export.convert import stages_of
@@ -65,9 +66,9 @@ class Frozen:
     def described_as(self, *kinds: Kind) -> "Frozen":
         return Frozen(with_manifest(self.content, kinds), self.probes)
 
-    def with_plan(self, plan: Plan) -> "Frozen":
-        """The plan is the whole site's, so it is added last and no part keeps it."""
-        return Frozen(with_manifest(self.content, self.kinds, plan), self.probes)
+    def with_site(self, plan: Plan, commands: Sequence[CommandTopic]) -> "Frozen":
+        """These are the whole site's, so they are added last and no part keeps them."""
+        return Frozen(with_manifest(self.content, self.kinds, plan, commands), self.probes)
 
     def parts(self) -> list["Frozen"]:
         """A model for each of its kinds."""
@@ -118,9 +119,11 @@ def freeze(classifier: Any, kind: Kind, rows: Floats, normal: Any = None) -> Fro
     return Frozen(with_manifest(content, [kind]), [probes])
 
 
-def with_manifest(content: bytes, kinds: Sequence[Kind], plan: Plan | None = None) -> bytes:
+def with_manifest(
+    content: bytes, kinds: Sequence[Kind], plan: Plan | None = None, commands: Sequence[CommandTopic] = ()
+) -> bytes:
     model = onnx.load_from_string(content)
-    manifest = msgspec.json.encode(Manifest(FORMAT, tuple(kinds), plan)).decode()
+    manifest = msgspec.json.encode(Manifest(FORMAT, tuple(kinds), plan, tuple(commands))).decode()
     onnx.helper.set_model_props(model, {METADATA_KEY: manifest})
     return bytes(model.SerializeToString())
 

@@ -24,8 +24,9 @@ def rig():
     return Rig(Model.load(HERE / "format-2/graph.onnx"), saved=SAVED)
 
 
-def test_what_it_held_open_is_closed(rig):
-    assert told(rig.alerts()) == [("close", "tank2", "source-silent"), ("close", "sensors/tank3", "tamper")]
+def test_an_attack_that_it_held_open_goes_on_until_it_is_seen_to_be_over(rig):
+    assert told(rig.alerts()) == [("close", "tank2", "source-silent")]
+    assert ("close", "sensors/tank3", "tamper") in told(rig.publish("sensors/tank3", *[NORMAL_RECORD] * 120))
 
 
 def test_its_sources_are_waited_for(rig):

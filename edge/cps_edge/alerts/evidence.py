@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import islice, takewhile
 from pathlib import Path
 from typing import Literal
 
@@ -20,7 +19,7 @@ _PART_RECORDS = 100
 """A message for each record would soon fill the queue that a broker keeps for an absent console."""
 _PART_BYTES = 64_000
 """Half of what the strictest brokers take."""
-_MAX_WRITING = 32
+_MAX_WRITING, _MOST_SOURCES = 32, 5
 _REMEMBERED_BYTES = 2_000_000
 _SHARE_OF_ONE_FILE = 0.1
 _NAMES = "incident-" + "[0-9a-f]" * 16 + ".jsonl"
@@ -49,9 +48,15 @@ class LeadIn:
         """An incident has ended, and must not be in the next one's evidence."""
         self.add(source, b"")
 
-    def of(self, source: str) -> list[bytes]:
-        latest = (line for each, line in reversed(self._lines) if each == source)
-        return list(islice(takewhile(bool, latest), LEAD_IN_RECORDS))[::-1]
+    def of(self, alert: Alert) -> list[bytes]:
+        """Those of its source, and its other sources' over the same time."""
+        lines, own, sources = list[bytes](), 0, _sources(alert)
+        for source, line in reversed(self._lines):
+            if source == alert.source and (not line or (own := own + 1) > LEAD_IN_RECORDS):
+                break
+            if line and source in sources and (source == alert.source or len(lines) < 4 * LEAD_IN_RECORDS):
+                lines.append(line)
+        return lines[::-1]
 
 
 class Part(Struct, kw_only=True):
@@ -66,7 +71,7 @@ class Part(Struct, kw_only=True):
 
 @dataclass(slots=True)
 class _Publishing:
-    source: str
+    sources: set[str]
     unsent: list[Raw] = field(default_factory=list)
     unsent_bytes: int = 0
     records: int = 0
@@ -86,13 +91,15 @@ class EvidenceMessages:
 
     def keep(self, line: Line | None, alerts: Sequence[Alert]) -> None:
         if line:
-            for incident in [each for each, own in self._open.items() if own.source == line[0]]:
+            for incident in [each for each, own in self._open.items() if line[0] in own.sources]:
                 self._add(incident, line[1])
         for alert in alerts:
             if alert.state == "open" and len(self._open) < _MAX_WRITING:
-                self._open[alert.incident] = _Publishing(alert.source)
-                for earlier in self._lead_in.of(alert.source):
+                self._open[alert.incident] = _Publishing(_sources(alert))
+                for earlier in self._lead_in.of(alert):
                     self._add(alert.incident, earlier)
+            elif own := self._open.get(alert.incident):
+                own.sources |= _sources(alert)
             self._finish_part(alert.incident)
             if alert.state == "close":
                 self._open.pop(alert.incident, None)
@@ -124,8 +131,8 @@ class EvidenceMessages:
 class EvidenceFiles:
     def __init__(self, folder: Path, megabytes: float, lead_in: LeadIn) -> None:
         self._folder, self._capacity, self._lead_in = folder, megabytes * 1e6, lead_in
-        self._writing: dict[str, str] = {}
-        """The source of each file whose incident is open."""
+        self._writing: dict[str, set[str]] = {}
+        """The sources of each file whose incident is open."""
         self._sizes: dict[str, int] = {}
         """Of every file, the oldest first."""
         self._stored_bytes = 0
@@ -142,6 +149,8 @@ class EvidenceFiles:
             for alert in alerts:
                 if alert.state == "open" and len(self._writing) < _MAX_WRITING:
                     alert.evidence = self._begin(alert)
+                elif _name(alert) in self._writing:
+                    self._writing[_name(alert)] |= _sources(alert)
         except OSError:
             self._writing.clear()
             self._surveyed = False
@@ -155,8 +164,8 @@ class EvidenceFiles:
             self._survey()
         name = _name(alert)
         self._remove(name)
-        self._sizes[name], self._writing[name] = 0, alert.source
-        self._append(name, self._lead_in.of(alert.source))
+        self._sizes[name], self._writing[name] = 0, _sources(alert)
+        self._append(name, self._lead_in.of(alert))
         return name
 
     def _survey(self) -> None:
@@ -167,7 +176,7 @@ class EvidenceFiles:
 
     def _write(self, source: str, line: bytes) -> None:
         for name in list(self._writing):
-            if self._writing.get(name) == source:
+            if source in self._writing.get(name, ()):
                 self._append(name, [line])
 
     def _append(self, name: str, lines: list[bytes]) -> None:
@@ -187,6 +196,10 @@ class EvidenceFiles:
         (self._folder / name).unlink(missing_ok=True)
         self._stored_bytes -= self._sizes.pop(name, 0)
         self._writing.pop(name, None)
+
+
+def _sources(alert: Alert) -> set[str]:
+    return {alert.source, *alert.sources[:_MOST_SOURCES]}
 
 
 def _name(alert: Alert) -> str:

@@ -44,14 +44,21 @@ class AlertManager:
         """The payloads to publish on the evidence topic."""
         return self._messages.take()
 
-    def recover(self, payload: bytes, now: float) -> list[Alert]:
-        """The closes of what an earlier run's list holds open."""
+    def recover(self, payload: bytes, now: float, resume: Callable[[Alert], bool]) -> list[Alert]:
+        """Of what an earlier run's list holds open, the closes of all that cannot be resumed."""
         left_open, unlisted = self.open.left_open(payload)
         if unlisted:
             detail = f"{unlisted:,} more incidents were open before the restart. Take them all as closed."
             self._trouble("incidents-lost", detail)
-        detail = "The gateway restarted without a clean stop."
-        return [replace(each, state="close", time=format_time(now), detail=detail) for each in left_open]
+        closes = []
+        for each in left_open:
+            if resume(each):
+                self.open.enter(each)
+            else:
+                closes.append(
+                    replace(each, state="close", time=format_time(now), detail="The gateway restarted.")
+                )
+        return closes
 
     def _keep_evidence(self, alerts: Sequence[Alert], record: Record | None) -> None:
         alerts = [each for each in alerts if not each.health]

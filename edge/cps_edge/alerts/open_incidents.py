@@ -1,4 +1,4 @@
-"""The list of open incidents. The broker retains it, so the next run can close what a crash left open."""
+"""The list of open incidents. The broker retains it, so the next run can go on with them."""
 
 import logging
 import secrets

@@ -38,7 +38,7 @@ class Context:
         features = plan.features if plan else ()
         self._layout = Layout(plan, watched) if plan else None
         self.watched, self.width = len(watched), len(watched) + len(features)
-        self._depth = max([BRIDGED, *(each.span for each in features if each.kind == "past_mean")])
+        self.depth = max([BRIDGED, *(each.span for each in features if each.kind == "past_mean")])
         groups: dict[tuple[ContextKind, int], list[tuple[int, int]]] = {}
         for column, each in enumerate(features, len(watched)):
             field = 0 if each.kind in OF_THE_CALENDAR else each.field
@@ -59,7 +59,7 @@ class Context:
         plan, fields = self.plan, len(self.fields)
         rows = np.empty((len(values), self.watched + 1))
         rows[:, :fields], rows[:, -1:] = values, moments.time
-        state = table.column(RECENT, (self._depth, self.watched + 1), np.nan)
+        state = table.column(RECENT, (self.depth, self.watched + 1), np.nan)
         if plan is None or self._layout is None:
             return Extended(values, *batch.lags(state, rows, np.zeros(len(rows), np.intp)), None)
         if len(fresh := batch.rows[moments.records[:, 0] == 1]):

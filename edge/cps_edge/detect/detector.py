@@ -40,8 +40,10 @@ class Detector:
         self.kind, self.index, self.baselines = kind, index, model.baselines(index)
         self.encoder = Encoder(kind.fields)
         self.context, self.past = Context(kind.context, kind.fields, kind.checks), Table()
-        self.scores = Scores(self.baselines)
+        self.scores = Scores(self.baselines, kind.clearing)
         self.classes = (*kind.classes, Class(UNKNOWN, "attack"))
+        self.graph_checks = kind.graph_checks
+        self._no_links = [(nan, 1.0)] * (len(kind.checks) - self.graph_checks)
         self.classifies = len(kind.classes) > 1
         self._model, self._pack = model, packer(len(kind.fields) + len(Moments._fields))
         self._most = max(16, _MOST_CELLS // max(len(kind.checks), len(kind.fields)))
@@ -53,6 +55,7 @@ class Detector:
         """What the tables keep for each source."""
         table = Table()
         self._features_of(table, np.full((1, len(self.kind.fields)), nan), np.zeros(1), np.zeros(1))
+        self._recent_links(table)
         return table.row_bytes + self.scores.table.row_bytes
 
     @cached_property
@@ -75,6 +78,8 @@ class Detector:
             if jumps:
                 second = self._run(np.concatenate(jumps), baselines[jumped])[DEVIATIONS]
                 errors[jumped] = np.where(np.nan_to_num(second) != 0, second, errors[jumped])
+            if self._no_links:
+                errors = np.hstack([errors, self._link_errors(judgements)])
             self._score(judgements, baselines, errors)
         for position, each in enumerate(judgements):
             self._decide(each)
@@ -102,6 +107,11 @@ class Detector:
             moments = Moments(*given[:, fields:].T[:, :, None])
             extended = self.context.extend(self.past, batch, given[:, :fields], moments)
             alone, second = self.context.withhold(extended)
+            if self._no_links:
+                theirs, missed = [judgements[each] for each in own], moments.missed[:, 0].astype(np.intp)
+                recent = batch.lags(self._recent_links(self.past), self._link_errors(theirs), missed)[0]
+                for each in theirs:
+                    each.recent_links = recent
             features[own] = extended.features
             for position, place in zip(own, extended.places.tolist(), strict=True):
                 judgements[position].recent, judgements[position].place = extended.recent, place
@@ -111,6 +121,12 @@ class Detector:
                 jumped += [own[at] for at in alone.tolist()]
                 jumps.append(second)
         return features, jumped, jumps
+
+    def _link_errors(self, judgements: Sequence[Judgement]) -> Floats:
+        return np.array([[error for error, _ in each.linked or self._no_links] for each in judgements])
+
+    def _recent_links(self, table: Table) -> Floats:
+        return table.column("recent links", (self.context.depth, len(self._no_links)), nan, np.float32)
 
     def _run(self, features: Floats, baselines: Indices | list[int]) -> dict[str, Floats]:
         parameters = self.baselines.parameters
@@ -129,7 +145,11 @@ class Detector:
         for batch in in_waves([each.row for each in judgements], due):
             own, at = [judgements[each] for each in batch.positions], np.array(batch.positions)
             elapsed, aside = np.array([e.elapsed for e in own]), np.array([not e.moment for e in own])
-            _take_scores(own, self.scores.add(batch, baselines[at], errors[at], elapsed, aside))
+            scored = self.scores.add(batch, baselines[at], errors[at], elapsed, aside)
+            _take_scores(own, scored)
+            if self._no_links:
+                for each, signed in zip(own, scored.signed(self.graph_checks), strict=True):
+                    each.link_scores = signed if each.linked else None
             if moved := [each for each in own if each.elapsed == each.elapsed]:
                 for each, checks in zip(
                     moved, self.scores.seasons.drifting([e.row for e in moved]), strict=True
@@ -149,10 +169,18 @@ class Detector:
         if (scored := judgement.scored) is None:
             return None
         scores = scored.scores[judgement.at].tolist()
+        for check in judgement.excused:
+            scores[check] = 0.0
         if ignored:
             checks = zip(scores, self.kind.checks, strict=True)
             scores = [score * set(ignored).isdisjoint(check.fields) for score, check in checks]
         return Scoring(self.baselines, judgement.baseline, scored, judgement.at, scores)
+
+    def excuse(self, judgement: Judgement, checks: Collection[int]) -> None:
+        """Label a record again, as if these checks had passed."""
+        judgement.excused, judgement.closest = checks, 0
+        self._decide(judgement)
+        self.explain_classes([judgement])
 
     def explain_classes(self, judgements: Sequence[Judgement]) -> None:
         """Find the responsible fields of those that got a trained class."""

@@ -1,6 +1,6 @@
 """What the detector works out about one record, step by step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from math import nan
 from types import MappingProxyType
 from typing import NamedTuple
@@ -38,6 +38,8 @@ class Judgement(Struct, eq=False, gc=False):
     """Without one it is judged by itself, and is no part of its source's past."""
     elapsed: float = nan
     """If its source's limits are due to move, the seconds since they last did."""
+    linked: Sequence[tuple[float, float]] = ()
+    """For each of the kind's link checks, if the source has links: the error, and what it was divided by."""
 
     alone: bool = False
     """Its kind has context, and it got none."""
@@ -52,6 +54,12 @@ class Judgement(Struct, eq=False, gc=False):
     """Its place in `scored`."""
     score: float = 0.0
     """The highest of any check. Above 1, it fails."""
+    link_scores: Floats | None = None
+    """By span and link check, and negative below the centre."""
+    recent_links: Floats | None = None
+    """Like `recent`, the errors of the link checks."""
+    excused: Collection[int] = ()
+    """The checks that fail through another source's fault."""
     drifting: list[int] | None = None
     """If its source's limits have just moved, the checks that pass only by that."""
 

@@ -42,6 +42,7 @@ class Mute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             [*(each.name for kind in manifest.kinds for each in kind.classes[1:]), UNKNOWN]
         )
         fields = dict.fromkeys(field.name for kind in manifest.kinds for field in kind.watched)
+        fields |= dict.fromkeys(name for topic in manifest.commands for name in topic.fields)
         for part, name, known in (("label", self.label, labels), ("field", self.field, fields)):
             if name is not None and name not in known:
                 raise UserError(f"a mute names the {part} {name!r}; the model has {', '.join(known)}")

@@ -11,13 +11,14 @@ from cps_edge.detect.scores import Scoring
 from cps_edge.detect.verdict import Reason
 from cps_edge.input.clock import format_duration
 from cps_edge.model.baselines import Baselines
+from cps_edge.model.links import LEVEL_CHECK, STEP_CHECK
 from cps_edge.model.manifest import SPANS
 
 OF_VALUES = ("range", "limit", "flood")
 """The checks whose error is the value itself."""
-OF_LEVELS = ("relation", "schedule", "threshold")
+OF_LEVELS = ("relation", "schedule", "threshold", LEVEL_CHECK)
 """Those whose error is the value less its prediction."""
-OF_STEPS = ("change", "dynamics")
+OF_STEPS = ("change", "dynamics", STEP_CHECK)
 """Those whose errors add up to how far the value has gone astray."""
 OF_NUMBERS = (*OF_VALUES, *OF_LEVELS, *OF_STEPS)
 """All that say where a value should have been."""
@@ -51,6 +52,8 @@ def reasons(judgement: Judgement, baselines: Baselines, values: Mapping[str, obj
         found.check = checks[check].kind
         if (checked := checks[check].fields[0]) != index:
             found.detail = f"The likeliest cause of an unexpected {fields[checked].name}."
+        elif found.check in (LEVEL_CHECK, STEP_CHECK):
+            _describe_link(found, judgement, judgement.scoring, check)
         elif baselines.in_units:
             scale = float(baselines.scale(judgement.baseline, check, judgement.features))
             _describe(found, judgement.scoring, check, scale)
@@ -76,6 +79,32 @@ def expected_band(
         return limits
     records = span if kind in OF_STEPS else 1
     return value + records * (limits[0] - average), value + records * (limits[1] - average)
+
+
+def _describe_link(reason: Reason, judgement: Judgement, scoring: Scoring, index: int) -> None:
+    baselines, span = scoring.baselines, scoring.shortest_failure(index)
+    link = baselines.link(scoring.baseline, index)
+    if link is None or not isinstance(reason.value, float):
+        return
+    scale = judgement.linked[index - len(baselines.checks)][1]
+    (low, high), average = scoring.limits(index, span), scoring.average(index, span)
+    least, most = expected_band(
+        reason.check or "", reason.value, average * scale, SPANS[span], (low * scale, high * scale)
+    )
+    reason.expected = significant(least), significant(most)
+    names = list(
+        dict.fromkeys(name for name, _ in link.others(baselines.outlines[scoring.baseline].witnesses))
+    )
+    named = [*names[:FEW], *[f"{len(names) - FEW} more"] * (len(names) > FEW)]
+    witnesses = f"{', '.join(named[:-1])} and {named[-1]} imply" if named[1:] else f"{named[0]} implies"
+    off = (average - (low + high) / 2) * scale
+    if reason.check == STEP_CHECK:
+        what = (
+            f"has moved {abs(off) * SPANS[span]:.3g} further {'up' if off > 0 else 'down'} than {witnesses}"
+        )
+    else:
+        what = f"is {abs(off):.3g} {'above' if off > 0 else 'below'} what {witnesses}"
+    reason.detail = f"{reason.field} {what}{f', over about {SPANS[span]} records' * (span > 0)}."
 
 
 def _describe(reason: Reason, scoring: Scoring, index: int, scale: float) -> None:

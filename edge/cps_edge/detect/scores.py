@@ -17,11 +17,11 @@ from cps_edge.detect.table import Table
 from cps_edge.model.baselines import LARGEST_ERROR, Baselines
 from cps_edge.model.manifest import SPANS
 
-CLEARING_RECORDS = 10
-"""Averages are capped, so that a score is back under 1 so many records after its cause has gone."""
+CLEARING_RECORDS = 3
+"""Averages are capped, so that a score is back under 1 so many records after its cause has gone. A model
+says how many, and `fit` gives it this."""
 
 _SPANS = np.array(SPANS, dtype=np.float32)[:, None]
-_CAPS = np.exp(CLEARING_RECORDS / _SPANS)
 _GROSS, _HIGHEST = 10.0, 1e30
 _KEPT_IF_GROSS = np.array([1, 1, 0.25, 0.25], dtype=np.float32)[:, None]
 """A gross error needs no long average to show it, and would only linger in one."""
@@ -39,9 +39,18 @@ class Scored(NamedTuple):
     band: Array | None
     """The low and high edge between which an error scores 0, and the factor on the limits beyond them."""
 
+    def signed(self, first: int) -> Array:
+        """`by_span` from this check on, negative where the average is below the band."""
+        low = 0.0 if self.band is None else self.band[:, :1, first:]
+        signed: Array = np.copysign(
+            self.by_span[:, :, first:].clip(0, _HIGHEST), self.averages[:, :, first:] - low
+        )
+        return signed
+
 
 class Scores:
-    def __init__(self, baselines: Baselines) -> None:
+    def __init__(self, baselines: Baselines, clearing: int = CLEARING_RECORDS) -> None:
+        self._caps = np.exp(clearing / _SPANS)
         self.baselines, self.table = baselines, Table()
         shape = len(SPANS), len(baselines.checks)
         self._averages = self.table.column("averages", shape, dtype=np.float32)
@@ -82,7 +91,7 @@ class Scores:
         scored, ends = accumulate(None)
         if (worst := scored.scores.max()) > 1:  # Caps lie beyond the limits, so most batches need none.
             gross = _highest(score(values / _SPANS))[:, None, None] > _GROSS
-            caps = np.where(reach < np.inf, reach * _CAPS, reach[:, :, :1])
+            caps = np.where(reach < np.inf, reach * self._caps, reach[:, :, :1])
             caps *= np.where(gross, _KEPT_IF_GROSS, np.float32(1))
             np.copyto(caps, np.float32(np.inf), where=skipped[:, None])
             scored, ends = accumulate((low - caps[:, 1], high + caps[:, 0]))

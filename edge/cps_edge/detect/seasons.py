@@ -12,6 +12,7 @@ from cps_edge.detect.table import Table
 from cps_edge.detect.timeline import SEASON_SPAN
 from cps_edge.input.clock import DAY
 from cps_edge.model.baselines import Baselines
+from cps_edge.model.links import LINK_CHECKS
 from cps_edge.model.manifest import MOST_HEADROOM, SPANS
 
 MOST_STRETCH = 4.0
@@ -34,6 +35,7 @@ class Seasons:
         self._baselines, checks = baselines, (len(baselines.checks),)
         self.following = True
         self._checked = np.array([check.fields[0] for check in baselines.checks], dtype=np.intp)
+        self._linked = np.array([check.kind in LINK_CHECKS for check in baselines.checks], dtype=bool)
         self.band = table.column("band", (3, *checks), np.array([[0], [0], [1]]), np.float32)
         """As in `Scored`."""
         self._offsets, self._margins, self._beyond = (
@@ -69,8 +71,9 @@ class Seasons:
         first, flagged, follows = np.isnan(day), self._flagged[rows], known.follows[baselines]
         # A gap must not pass for weeks of normal running.
         watched = np.where(first, 0.0, np.minimum(seconds, 2 * SPANS[SEASON_SPAN] * paces))
-        shares = np.minimum(watched / follows, 1.0) * ~flagged
         strayed, wanders = known.strayed[baselines], known.wanders[baselines]
+        # A link that wandered in the history may shift for good, which must not be an endless alarm.
+        shares = np.minimum(watched / follows, 1.0) * (~flagged | (wanders & self._linked))
         self._watch_drift(rows, baselines, averages, shares, strayed * wanders)
         self._flagged_today[rows] |= flagged
         self._flagged[rows] = False

@@ -84,6 +84,11 @@ class Timeline:
     def has_pace(self) -> bool:
         return self._longest < inf and self.interval > 0
 
+    @property
+    def keeps_step(self) -> bool:
+        """Whether its latest records arrived as far apart as their own times say."""
+        return self._in_step >= _STEPS_TO_TRUST
+
     def resume(self, time: float, interval: float) -> None:
         """Go on from an earlier run, so that what was sent meanwhile is missed."""
         self.time = time
@@ -91,7 +96,7 @@ class Timeline:
             self.interval = self._widest = interval
             self._longest, self._learned = _HOLE * interval, _STEPS_TO_LEARN
 
-    def advance(self, time: float, now: float, timed: bool) -> Moment | None:
+    def advance(self, time: float, now: float, timed: bool, shift: float = 0.0) -> Moment | None:
         """`now` is the monotonic time of a record's arrival. None if it fills a hole in the past."""
         self.leap, self.lost, self.restarted = 0.0, 0, False
         gap, believed = now - self.heard, True
@@ -121,7 +126,16 @@ class Timeline:
         )
         calendar, known_gap = time if timed or time > CLOCK_IS_SET else nan, nan if self._behind else gap
         missed = min(slots, _GAPS_BRIDGED) - 1
-        return time, calendar, self.clock, known_gap, self._records, self._slot, self._first_slot, missed
+        return (
+            time,
+            calendar + shift,
+            self.clock,
+            known_gap,
+            self._records,
+            self._slot,
+            self._first_slot,
+            missed,
+        )
 
     def season(self, time: float, arrived: float) -> float:
         """If the limits are due to move, the seconds since they last did; else NaN."""

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from cps_edge.input.clock import stated_offset, utc_offset
 from cps_edge.input.intake import Intake
 from cps_edge.input.join import Held, Rows
-from cps_edge.input.plan import ROOTS, Plan, Route, overruled, stem
+from cps_edge.input.plan import ROOTS, Plan, Route, is_command_topic, overruled, stem
 from cps_edge.input.reading import Reading
 from cps_edge.input.record import Message, Notice, Record
 from cps_edge.input.settings import MAX_TEXT, InputSettings, JoinMode
@@ -18,6 +19,7 @@ STALE_SECONDS = 900.0
 _FORGOTTEN_SECONDS = 3_600.0
 _MOST_JOINED_VALUES = 1_000_000
 _MOST_NOTICES, _NAMED = 20_000, 32
+_MOST_COMMAND_VALUES, _SUMMER_TIME = 1_000, 3_600
 
 
 class Wanted(NamedTuple):
@@ -48,6 +50,7 @@ class Assembler:
         self._wanted, self._fields = wanted, frozenset[str]().union(*wanted.kinds)
         self.intake.decoder.fields = self._fields
         self._has_plan, self._swept = plan is not None, -math.inf
+        self._guessed_zone = plan.timezone if plan and plan.zone_guessed else None
         self._routes: dict[tuple[str, str], _Planned] = {}
         self.planned: dict[str, tuple[tuple[str, Route], ...]] = {}
         """Each source's topics."""
@@ -72,6 +75,10 @@ class Assembler:
             readings = self.intake.read(message)
             if rows := self.add_all(readings):
                 records += rows
+                if self._guessed_zone and (offset := stated_offset(message.payload)):
+                    for row in rows:
+                        shift = offset - utc_offset(self._guessed_zone, row.time)
+                        row.shift = shift if abs(shift) == _SUMMER_TIME else 0.0
             else:
                 fate = "retained" if message.retained else "held" if readings else "ignored"
                 self.counts[f"messages_{fate}"] += 1
@@ -107,6 +114,8 @@ class Assembler:
         if reading.error:
             reading.values = {}
             return [reading.alone(planned.source if planned else self._known_as(reading))]
+        if (planned.route.command if planned else self._is_new_command(reading)) and not reading.whole:
+            return self._command(reading, planned)
         if planned and not reading.whole:
             return self._by_plan(reading, planned)
         source = reading.source if reading.whole else self._known_as(reading)
@@ -118,6 +127,29 @@ class Assembler:
             # It names a source, and is none of that one's topics.
             return [reading.aside(source)] if reading.event else []
         return self._by_fixed_rules(reading, source)
+
+    def _is_new_command(self, reading: Reading) -> bool:
+        if reading.command or not (self._has_plan and is_command_topic(reading.sender)) or reading.trusted:
+            return reading.command
+        source = self._known_as(reading)
+        return source in self.planned or source not in self._wanted.sources
+
+    def _command(self, reading: Reading, planned: _Planned | None) -> list[Record]:
+        """Without a plan nothing is known of commands. A retained one was given long ago."""
+        if not (self._has_plan and reading.event and reading.values):
+            return []
+        if not (planned and planned.route.timed):
+            reading.time = None
+        reading.values = {
+            name[:80]: reading.values[name] for name in islice(reading.values, _MOST_COMMAND_VALUES)
+        }
+        device = next(
+            (e for e in (stem(reading.source), f"{ROOTS[0]}{stem(reading.source)}") if e in self.planned),
+            None,
+        )
+        record = reading.aside(planned.source if planned else device or reading.source)
+        record.command = reading.sender
+        return [record]
 
     def _mode(self, reading: Reading, route: Route | None = None) -> JoinMode:
         return reading.mode or self.settings.join.mode or (route.mode if route else reading.join or "parts")

@@ -1,5 +1,6 @@
 """Times as plants write them, and as verdicts do."""
 
+import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -13,6 +14,7 @@ CLOCK_IS_SET = 1e9
 # Epoch seconds reach this in the year 5138, so larger numbers are in a finer unit.
 _LATEST = 1e11
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_OFFSET = re.compile(rb':\d\d(?:[.,]\d+)?([+-])(\d\d):?(\d\d)"')
 _UNITS = (("days", DAY), ("hours", 3_600), ("minutes", 60))
 
 
@@ -63,6 +65,12 @@ def _offset_in_quarter(zone: str, quarter: float) -> float:
     """Clocks change only on a quarter of an hour."""
     offset = (_EPOCH + timedelta(seconds=900 * quarter)).astimezone(ZoneInfo(zone)).utcoffset()
     return offset.total_seconds() if offset else 0.0
+
+
+def stated_offset(payload: bytes) -> int:
+    """The seconds east of UTC that the first time in a payload shows. 0 if none does."""
+    found = _OFFSET.search(payload, 0, 1000)
+    return int(found[1] + b"1") * (3_600 * int(found[2]) + 60 * int(found[3])) if found else 0
 
 
 def format_duration(seconds: float) -> str:

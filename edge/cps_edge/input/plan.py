@@ -1,5 +1,6 @@
 """The site's plan: how its messages become records. `fit` draws it from a log, and the model keeps it."""
 
+import re
 from typing import Any
 
 from msgspec import field
@@ -9,11 +10,17 @@ from cps_edge.input.settings import InputSettings, JoinMode, Table
 
 ROOTS = ("sensors/", "controllers/")
 """Topics that differ only in these are one source."""
+_COMMAND_TOPIC = re.compile(r"(?i)^(controllers|cmnd)/|/(set|cmd|commands?)$|^spBv1\.0/[^/]+/[ND]CMD/")
 
 
 def stem(topic: str) -> str | None:
     """What sensors/pump3 and controllers/pump3 have in common."""
     return (topic.partition("/")[2] or None) if topic.startswith(ROOTS) else None
+
+
+def is_command_topic(topic: str) -> bool:
+    """By its name alone."""
+    return _COMMAND_TOPIC.search(topic) is not None
 
 
 class Route(Table, frozen=True, kw_only=True):
@@ -31,6 +38,10 @@ class Route(Table, frozen=True, kw_only=True):
     """For each field that is polled, the seconds after which it goes missing. Any other is kept."""
     renamed: tuple[str, ...] = ()
     """Another topic of its source has these fields too, so in a record they begin with this one's name."""
+    command: bool = False
+    """Each message is an event, and no reading."""
+    lead: float = 0.0
+    """The seconds by which its own times were ahead of their arrival, if that is more than a few."""
     topics: tuple[tuple[str, str], ...] = ()
     """Each with its source. In line protocol, a topic is followed by its series."""
 
@@ -43,6 +54,8 @@ class Plan(Table, frozen=True):
     filters: tuple[str, ...]
     routes: tuple[Route, ...]
     timezone: str | None = None
+    zone_guessed: bool = False
+    """The history showed one offset, and so not whether the site keeps summer time. Payloads will show it."""
 
 
 def overruled(planned: InputSettings, given: InputSettings) -> InputSettings:

@@ -34,6 +34,8 @@ class Reading(Struct, gc=False):
     """What could not be read, such as its time. The rest is judged all the same."""
     late: bool = False
     """Newer values are already known, so it is judged alone and replaces none of them."""
+    command: bool = False
+    """Its format says that it is one."""
     join: JoinMode | None = None
     """How its format says that it is to be joined."""
     topic: str = ""

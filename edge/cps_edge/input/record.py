@@ -44,6 +44,15 @@ class Record(Struct, gc=False):
     """What its source was called until now."""
     trusted: bool = False
     """It comes from the user's own file, so its own time stands for that of its arrival."""
+    shift: float = 0.0
+    """An hour either way, if its payload shows that the site's clock is not where the plan's zone has it."""
+    command: str | None = None
+    """If it is a command and no reading, its topic."""
+
+    @property
+    def stamp(self) -> tuple[str, float | None]:
+        """What tells it from the same message sent again, and is the same whenever a file is judged."""
+        return self.key, None if self.trusted else self.arrived
 
 
 class Notice(NamedTuple):

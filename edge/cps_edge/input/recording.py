@@ -44,7 +44,8 @@ def recording_line(
 
 
 def record_line(record: Record) -> bytes:
-    return recording_line(record.values, record.time, record.source, record.ref)
+    """A command goes under its topic's name, so that it cannot pass for one of its device's readings."""
+    return recording_line(record.values, record.time, record.command or record.source, record.ref)
 
 
 def recorded_source(line: bytes) -> str | None:

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import astuple, replace
 
 from cps_edge.arrays import Floats
+from cps_edge.model.links import CALENDAR, LINK_CHECKS, VIEWS, Link
 from cps_edge.model.manifest import MOST_SCALE, SPANS, UNKNOWN_SCALE, Baseline, Check, Field, Limits
 
 DEFAULT = 0
@@ -45,7 +46,7 @@ class Baselines:
         rows, width = 1 + count, len(checks)
         self.rows: dict[str, int] = {}
         self.outlines: list[Baseline] = []
-        """Each one's pace, period and important fields."""
+        """Each one's pace, period, important fields and links."""
         self.digests = np.zeros(rows, np.uint64)
         self.parameters = np.zeros((rows, len(default.parameters)))
         self.ranges = np.full((rows, len(watched), len(_NO_RANGE)), nan)
@@ -61,6 +62,10 @@ class Baselines:
         for name, baseline in own:
             self.rows[name] = len(self.outlines)
             self._add(baseline)
+        self._using: dict[int, list[int]] = {}
+        for index, check in enumerate(checks):
+            for field in check.fields:
+                self._using.setdefault(field, []).append(index)
         self.fields = lru_cache(maxsize=64)(self._fields)
 
     @property
@@ -73,6 +78,12 @@ class Baselines:
             return np.ones(features.shape[:-1])
         return bounded_scale(features[..., places[0]] * self.parameters[row, places[1]])
 
+    def checks_using(self, field: int) -> list[int]:
+        return self._using.get(field, [])
+
+    def link(self, row: int, check: int) -> Link | None:
+        return next((each for each in self.outlines[row].links if each.check == check), None)
+
     def _add(self, baseline: Baseline) -> None:
         row, limits = len(self.outlines), baseline.limits
         if (
@@ -81,9 +92,18 @@ class Baselines:
             or len(limits) not in (0, len(self.checks))
         ):
             raise ValueError("a baseline does not match its kind")
-        self.outlines.append(
-            Baseline(baseline.interval, baseline.gaps, period=baseline.period, important=baseline.important)
-        )
+        inputs = len(VIEWS) * len(baseline.witnesses) + len(CALENDAR)
+        for link in baseline.links:
+            if (
+                not (0 <= link.check < len(self.checks) and self.checks[link.check].kind in LINK_CHECKS)
+                or not all(
+                    0 <= each < inputs for each in (link.target + len(CALENDAR), link.target, *link.inputs)
+                )
+                or len(link.weights) != len(link.inputs)
+                or len(link.offsets) not in (1, len(link.inputs) or 1)
+            ):
+                raise ValueError("a link does not match its baseline")
+        self.outlines.append(replace(baseline, ranges=(), parameters=(), limits=(), coverage=()))
         described = msgspec.json.encode((limits, baseline.parameters))
         self.digests[row] = int.from_bytes(hashlib.blake2b(described, digest_size=8).digest())
         self.parameters[row] = baseline.parameters

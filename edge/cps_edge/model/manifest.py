@@ -11,7 +11,9 @@ from msgspec.structs import asdict, replace
 
 from cps_edge.errors import UserError
 from cps_edge.input.plan import Plan
+from cps_edge.model.commands import CommandTopic
 from cps_edge.model.format_1 import as_site
+from cps_edge.model.links import LINK_CHECKS, Link, Witness
 from cps_edge.stored import check_version
 
 # Raise FORMAT whenever an older gateway would misread a new file, and keep reading every earlier one.
@@ -253,6 +255,8 @@ class Baseline(Part, frozen=True):
     important: tuple[Index, ...] = ()
     """The fields whose alerts rank one severity higher."""
     coverage: tuple[Coverage, ...] = ()
+    witnesses: tuple[Witness, ...] = ()
+    links: tuple[Link, ...] = ()
 
 
 class Kind(Part, frozen=True, kw_only=True):
@@ -270,6 +274,8 @@ class Kind(Part, frozen=True, kw_only=True):
     """For a source without a baseline of its own."""
     context: ContextPlan | None = None
     checks: tuple[Check, ...] = ()
+    clearing: Count = 10
+    """So many records after its cause has gone, a score is back under 1."""
     decision: Decision = Decision()
     alerts: AlertRule = AlertRule()
     provenance: Provenance
@@ -290,6 +296,11 @@ class Kind(Part, frozen=True, kw_only=True):
     @property
     def context_features(self) -> tuple[ContextFeature, ...]:
         return self.context.features if self.context else ()
+
+    @property
+    def graph_checks(self) -> int:
+        """How many of the checks, from the first, are columns of the graph's `deviations`."""
+        return sum(each.kind not in LINK_CHECKS for each in self.checks)
 
     @property
     def width(self) -> int:
@@ -326,6 +337,7 @@ class Manifest(Part, frozen=True):
     kinds: Annotated[tuple[Kind, ...], Meta(min_length=1)]
     plan: Plan | None = None
     """How the site's messages become records, if the model was fitted on a log."""
+    commands: tuple[CommandTopic, ...] = ()
 
     @property
     def kind(self) -> Kind:

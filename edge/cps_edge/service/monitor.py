@@ -21,6 +21,7 @@ from cps_edge.model.session import Model
 from cps_edge.mqtt.outbox import Output
 from cps_edge.mqtt.topics import Outputs
 from cps_edge.pipeline import Pipeline, Result
+from cps_edge.service.deadlines import Deadlines, explained
 from cps_edge.service.memory_limit import allowed_mb
 from cps_edge.service.rate_limit import ErrorReports, TokenBucket
 from cps_edge.service.site_status import site_status
@@ -49,8 +50,7 @@ class Monitor:
         self._topics = Outputs(config.prefix, config.id)
         self._stopped = self._list_due = False
         self._unsent: list[Alert] = []
-        self._timed: set[str] = set()
-        """The sources whose incidents have a timer."""
+        self._deadlines = Deadlines(self.pipeline, self._timers, self._watch.waited_until, self._alert)
         self._known = (0, 0, 0)
         self._errors = ErrorReports()
         self._logged_errors = TokenBucket(5, 1 / 60)
@@ -105,17 +105,17 @@ class Monitor:
         if config.alerts.shadow != self.config.alerts.shadow:
             self._close_all("Shadow mode was switched.")
         hand_over(earlier.assembler, later.assembler, self._start_clock())
-        self._close("The model was replaced.", later.take_over(earlier))
+        self._alert(explained(later.take_over(earlier), "The model was replaced."))
         if config.alerts != self.config.alerts:
             self._alerts.configure(config.alerts)
-        self.config, self.pipeline = config, later
+        self.config, self.pipeline, self._deadlines.pipeline = config, later, later
         self._watch.use(later, config)
         self._send_alerts()
 
     def stop(self) -> None:
         self.flush()
         self._send(self._topics.errors, self._errors.summary())
-        self._close_all("The gateway stopped.")
+        self._health.clear_all("The gateway stopped.")
         self._send_alerts()
         self._send(self._topics.evidence, self._alerts.evidence_due())
         self._publish_for_decoder(final=True)
@@ -137,9 +137,9 @@ class Monitor:
         self.snapshot_due = True
 
     def recover_incidents(self, payload: bytes) -> None:
-        """Close what an earlier run's list of incidents holds open."""
+        """Go on with what an earlier run's list of incidents holds open, or else close it."""
         self._start_clock()
-        closes = self._alerts.recover(payload, self._timers.wall)
+        closes = self._alerts.recover(payload, self._timers.wall, self._resume)
         self._unsent[:0] = closes
         self._list_due = self._list_due or bool(self._unsent)
         self._send_alerts()
@@ -179,7 +179,11 @@ class Monitor:
 
     def status(self) -> dict[str, object]:
         """The part of status that is about the plant. It can be large."""
-        summary = {"shadow": self.config.alerts.shadow, "open_incidents": len(self._alerts.open.open)}
+        summary = {
+            "shadow": self.config.alerts.shadow,
+            "open_incidents": len(self._alerts.open.open),
+            "open_patterns": dict(self.pipeline.incidents.count_patterns()),
+        }
         return summary | site_status(self.pipeline, self._health.conditions, self._timers.now)
 
     def answer(self, result: Result) -> None:
@@ -198,6 +202,12 @@ class Monitor:
         if answer.attack or self.config.verdicts == "all":
             self._publish(Output(self._topics.verdicts(answer.source), _encode(answer), result.record.qos))
 
+    def _resume(self, alert: Alert) -> bool:
+        if alert.trial != self.config.alerts.shadow or not self.pipeline.resume(alert, self._timers.now):
+            return False
+        self._deadlines.time_source(alert.source)
+        return True
+
     def _start_clock(self) -> Message:
         """An empty message that arrives now. Before the first tick, that is by this machine's clocks."""
         timers = self._timers
@@ -214,13 +224,16 @@ class Monitor:
                 self._notice()
             timers.offset = record.arrived - record.monotonic if not record.trusted else 0.0
             timers.advance(record.monotonic)
-            self._watch.hear(result)
+            if not record.command:
+                self._watch.hear(result)
             pipeline.observe(result)
             self.answer(result)
-            if result.judgement and (result.alerts or self._alerts.keeps_evidence):
+            if (result.judgement or record.command) and (result.alerts or self._alerts.keeps_evidence):
                 self._alert(result.alerts, record)
-            if result.flag and result.stream.name not in self._timed:
-                self._time_incidents(result)
+            if result.flag:
+                self._deadlines.time_source(result.stream.name)
+            if pipeline.commands.to_time:
+                self._deadlines.time_commands()
         while notices:
             self._notice()
         if self._unsent:
@@ -231,28 +244,9 @@ class Monitor:
         self._timers.advance(notice.monotonic)
         self._watch.notice(notice)
 
-    def _time_incidents(self, result: Result) -> None:
-        """Close a source's incidents once it has stopped sending."""
-        name = result.stream.name
-
-        def due() -> float:
-            incidents = self.pipeline.tracker.sources.get(name)
-            return self._watch.waited_until(incidents.heard, incidents.patience) if incidents else -math.inf
-
-        def close() -> None:
-            self._timed.remove(name)
-            self._close("Its source stopped sending.", self.pipeline.tracker.drop(name))
-
-        if name in self.pipeline.tracker.sources:
-            self._timed.add(name)
-            self._timers.keep_until(due, close)
-
     def _close_all(self, why: str) -> None:
-        self._close(why, self.pipeline.tracker.close_all())
+        self._alert(explained(self.pipeline.commands.close_all() + self.pipeline.incidents.close_all(), why))
         self._health.clear_all(why)
-
-    def _close(self, why: str, closes: Sequence[Alert]) -> None:
-        self._alert([msgspec.structs.replace(alert, detail=why) for alert in closes])
 
     def _alert(self, alerts: Sequence[Alert], record: Record | None = None) -> None:
         self._unsent += alerts

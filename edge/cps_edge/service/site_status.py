@@ -13,6 +13,8 @@ from cps_edge.pipeline import ALL_SOURCES, Pipeline
 from cps_edge.site import Source
 
 LISTED_SOURCES = 500
+_FIRST_RECORDS = 3
+"""A link may need so many before it can be worked out."""
 _MEASURED_SOURCES = 50
 """Measuring the values of every source for each status would cost more than scoring them."""
 
@@ -28,6 +30,8 @@ class SourceStatus(Struct, omit_defaults=True, kw_only=True):
     seconds_ago: float | None = None
     flagged: float = 0.0
     drifting: Sequence[str] = ()
+    unguarded: Sequence[str] = ()
+    """Its fields whose witnesses are away, so that only their own past is checked."""
 
 
 def site_status(pipeline: Pipeline, conditions: Container[tuple[str, str]], now: float) -> dict[str, object]:
@@ -38,9 +42,15 @@ def site_status(pipeline: Pipeline, conditions: Container[tuple[str, str]], now:
             return "rejected"
         return "no-kind" if source.detector is None else "waiting" if source.heard is None else "ok"
 
+    def unguarded(source: Source) -> tuple[str, ...]:
+        party = pipeline.neighbourhood.parties.get(source.name)
+        return tuple(party.unguarded(_FIRST_RECORDS)) if party else ()
+
     devices = [each for each in pipeline.site if not each.name.startswith(f"{ALL_SOURCES},")]
     chosen = nsmallest(
-        LISTED_SOURCES, devices, key=lambda e: (state(e) == "ok", not e.blamed, not _is_new(e))
+        LISTED_SOURCES,
+        devices,
+        key=lambda e: (state(e) == "ok", not e.blamed, not unguarded(e), not _is_new(e)),
     )
     measured = [each for at, each in enumerate(chosen) if each.blamed or at < _MEASURED_SOURCES]
     drifts = {each.name: drift for each in measured if (drift := _drift(pipeline, each))}
@@ -55,6 +65,7 @@ def site_status(pipeline: Pipeline, conditions: Container[tuple[str, str]], now:
             seconds_ago=None if source.heard is None else round(max(0.0, now - source.heard), 1),
             flagged=drift.flagged if drift else 0.0,
             drifting=drift.drifting if drift else (),
+            unguarded=unguarded(source),
         )
     return {
         "watched_sources": len(devices),

@@ -12,6 +12,7 @@ from cps_edge.input.assembler import Assembler
 from cps_edge.input.reading import Reading
 from cps_edge.input.record import Message
 from cps_edge.input.settings import JoinMode
+from cps_edge.neighbours.neighbourhood import Saved
 from cps_edge.pipeline import Pipeline
 from cps_edge.site import Source
 from cps_edge.stored import check_version
@@ -53,6 +54,8 @@ class Snapshot(Struct, kw_only=True):
     sources: dict[str, _Source]
     held: list[_Held]
     births: list[bytes]
+    witnessed: Saved = {}
+    commands: dict[str, dict[str, float | str]] = {}
 
 
 class _Versioned(Struct):
@@ -68,7 +71,15 @@ def take_snapshot(pipeline: Pipeline, filters: tuple[str, ...], incidents: bytes
     }
     held, births = _held(pipeline.assembler), pipeline.assembler.intake.decoder.saved()
     return msgspec.json.encode(
-        Snapshot(filters=filters, incidents=Raw(incidents), sources=sources, held=held, births=births)
+        Snapshot(
+            filters=filters,
+            incidents=Raw(incidents),
+            sources=sources,
+            held=held,
+            births=births,
+            witnessed=pipeline.neighbourhood.saved(),
+            commands=pipeline.commands.judged.said,
+        )
     )
 
 
@@ -83,6 +94,8 @@ def restore_snapshot(pipeline: Pipeline, filters: tuple[str, ...], payload: byte
             if (kind := pipeline.router.known.get(name, kinds.get(saved.kind or ""))) is not None:
                 _resume(pipeline.start(name, kind), saved, now.monotonic)
         _recall(pipeline.assembler, snapshot.births, snapshot.held, now)
+        pipeline.neighbourhood.restore(snapshot.witnessed)
+        pipeline.commands.judged.restore(snapshot.commands)
     return msgspec.json.encode(snapshot.incidents)
 
 

@@ -8,6 +8,7 @@ from cps_edge.alerts.drift import blame
 from cps_edge.alerts.health import TROUBLE_SECONDS, Health
 from cps_edge.alerts.timers import Timers
 from cps_edge.config import Config
+from cps_edge.detect.judgement import Judgement
 from cps_edge.input.clock import CLOCK_IS_SET, DAY, format_duration
 from cps_edge.input.paths import topic_pattern
 from cps_edge.input.plan import ROOTS, stem
@@ -27,6 +28,7 @@ _REJECTIONS_SPAN, _OPENING_SHARE, _CLOSING_SHARE = 20, 0.2, 0.02
 _ALONE_SPAN = 150
 """Half of about so many records must have lacked context before that is told. A start is far fewer."""
 _NAMED = 8
+_UNGUARDED_RECORDS = 100
 _NEWCOMERS = {
     "new-source": "Record it and update the model, or add it to input.ignore.",
     "new-field": "It is not judged. If it belongs there, fit again on a log that has it.",
@@ -96,13 +98,18 @@ class Watch:
             source.pauses = (now - before, *source.pauses[: _REMEMBERED_PAUSES - 1])
         if not (source.timer and self._hearing):
             self._is_there(source, result.established)
-        if judgement is None:
-            return
+        if judgement:
+            self._weigh_judgement(result, judgement, before)
+
+    def _weigh_judgement(self, result: Result, judgement: Judgement, before: float | None) -> None:
+        source = result.source
         if judgement.label:
             source.blamed = source.blamed or {}
             blame(source.blamed, judgement.fields, source.inputs)
         if judgement.moment and (judgement.alone or source.alone):
             self._weigh_context(source, judgement.alone)
+        if judgement.linked:
+            self._check_witnesses(source)
         if judgement.drifting is not None:
             self._seasons_moved(result, judgement.drifting)
         if result.leap or result.lost > 0 or not result.placed or result.record.arrived < CLOCK_IS_SET:
@@ -246,6 +253,27 @@ class Watch:
             cost = "so its records are judged one by one and a replay or flood would pass"
             detail = f"{source.name} does not come at the pace of the training history, {cost}."
             self._set(source, "no-context", detail, happens=True)
+
+    def _check_witnesses(self, source: Source) -> None:
+        """A silent or muted witness has been told of, and one never heard is another gateway's."""
+        parties = self._pipeline.neighbourhood.parties
+        party = parties[source.name]
+        if not (party.unchecked and (fields := party.unguarded(_UNGUARDED_RECORDS))):
+            return
+        slots = zip(party.outline.witnesses, party.witnesses, strict=True)
+        away = dict.fromkeys(
+            each.source
+            for (each, slot), (last, *_) in zip(slots, party.memory, strict=True)
+            if last != last
+            and slot.time > -math.inf
+            and (each.source, "source-silent") not in self._health.conditions
+        )
+        if away:
+            detail = (
+                f"The values of {', '.join(list(away)[:_NAMED])} are missing or out of date, though it sends."
+            )
+            detail += f" Meanwhile {', '.join(fields[:_NAMED])} is checked only against its own past."
+            self._set(source, "unguarded", detail, fields, happens=True)
 
     def _seasons_moved(self, result: Result, drifting: list[int]) -> None:
         """Tell of the fields that have left what training saw, though slowly enough to pass."""

@@ -1,7 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from cps_edge.alerts.incidents import Flag, Incidents
+from cps_edge.alerts.episodes import Episodes
+from cps_edge.alerts.flag import Flag
+from cps_edge.alerts.incidents import Incidents
 from cps_edge.model.manifest import AlertRule, Baseline, Class, Field, Kind, Provenance
 
 KIND = Kind(
@@ -31,11 +33,13 @@ FLAGS = {
 
 def alerts_for(records, kind=KIND):
     """One character a record: a key of FLAGS, or a dot for a normal one."""
-    incidents = Incidents("tank", kind, Baseline(interval=1.0))
+    episodes, incidents = Episodes("tank", kind, Baseline(interval=1.0)), Incidents()
     return [
         (time, alert)
         for time, mark in enumerate(records)
-        for alert in incidents.observe(time, time, Flag(time, *FLAGS[mark]) if mark in FLAGS else None)
+        for alert in incidents.tell(
+            episodes.observe(time, time, Flag(time, *FLAGS[mark]) if mark in FLAGS else None), time
+        )
     ]
 
 

@@ -167,7 +167,12 @@ def test_a_controller_that_sends_all_its_settings_when_one_changes_does_not_go_s
         feeder.send("sensors/p", {"level": n}, after=60)
         if n in (0, 1, 3, 4, 8):
             feeder.send("controllers/p", {"gain": 2, "setpoint": 20 + n})
-    assert feeder.rows()[-1] == {"level": 99, "gain": 2, "setpoint": 28}
+    settings = {"gain": 2, "setpoint": 28}
+    if isinstance(feeder, Planned):  # A plan takes them for commands, which are events.
+        assert feeder.rows()[-1] == {"level": 99}
+        assert [each.values for each in feeder.out if each.command][-1] == settings
+    else:
+        assert feeder.rows()[-1] == {"level": 99} | settings
 
 
 def test_a_topic_that_came_like_clockwork_goes_stale_though_it_never_repeated_a_value(feeder_of):

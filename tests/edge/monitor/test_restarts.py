@@ -10,12 +10,12 @@ from tests.edge.monitor.rig import MODEL, Rig, timed, told
 from tests.models import LIMIT, model_of
 
 
-def test_a_clean_stop_closes_everything():
+def test_a_clean_stop_closes_health_alerts_and_leaves_attacks_open():
     rig = Rig()
-    opened = rig.send(records=3, label="MPCI") + rig.trouble("session-lost", "")
+    (attack,), (trouble,) = rig.send(records=3, label="MPCI"), rig.trouble("session-lost", "")
     closed = rig.alerts(rig.monitor.stop())
-    assert [(each.state, each.incident) for each in closed] == [("close", each.incident) for each in opened]
-    assert json.loads(rig.incidents)["open"] == []
+    assert [(each.state, each.incident) for each in closed] == [("close", trouble.incident)]
+    assert [each["incident"] for each in json.loads(rig.incidents)["open"]] == [attack.incident]
 
 
 def test_the_next_run_closes_what_a_crash_left_open():
@@ -74,8 +74,9 @@ def test_a_source_that_was_silent_at_a_restart_is_reported_again():
 
 def test_a_setpoint_that_is_sent_only_when_it_changes_outlives_a_restart():
     before = Rig()
-    before.publish("controllers/p", {"flow": LIMIT})
+    before.publish("controllers/p", {"flow": 5})
     before.publish("sensors/p", *[{"level": n} for n in range(5)])
+    before.publish("controllers/p", {"flow": LIMIT})
     after = Rig(saved=before.monitor.snapshot())
     after.alerts()
     assert [each.fields for each in after.publish("sensors/p", *[{"level": n} for n in range(5)])] == [
@@ -113,11 +114,24 @@ def test_a_polled_value_from_before_a_restart_goes_stale_if_its_topic_stays_away
     assert ("open", "p", "input-rejected") in told(alerts)
 
 
-def test_an_incident_that_both_the_snapshot_and_the_broker_kept_is_closed_once():
+def test_an_incident_that_both_the_snapshot_and_the_broker_kept_goes_on_and_is_closed_once():
     crashed = Rig()
-    crashed.send(records=3, label="MPCI")
+    (opened,) = crashed.send(records=3, label="MPCI")
     restarted = Rig(saved=crashed.monitor.snapshot())
-    assert told(restarted.alerts() + restarted.recover(crashed.incidents)) == [("close", "tank", "MPCI")]
+    assert restarted.alerts() + restarted.recover(crashed.incidents) == []
+    alerts = restarted.send(records=7, label="MPCI") + restarted.send(records=100)
+    assert [(each.state, each.incident, each.records) for each in alerts] == [
+        (state, opened.incident, 10) for state in ("update", "close")
+    ]
+
+
+def test_an_id_is_not_used_again_when_an_ended_attacks_messages_are_resent():
+    rig, attack = Rig(), [{"timestamp": n, "level": LIMIT * 9, "flow": 5} for n in range(3)]
+    ids = []
+    for _ in range(2):
+        alerts = rig.publish("tank", *attack) + rig.publish("tank", *timed(3, 60)) + rig.wait()
+        ids += [each.incident for each in alerts if each.state == "open" and not each.health]
+    assert len(set(ids)) == len(ids) == 2
 
 
 def test_a_sparkplug_birth_is_saved_soon_and_data_is_not():

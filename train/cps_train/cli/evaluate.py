@@ -26,7 +26,7 @@ from cps_train.data.names import listing
 from cps_train.data.rows import NORMAL, UNLABELLED, Rows
 from cps_train.evaluation.assess import evaluate
 from cps_train.evaluation.evasion import Evasion, measure_evasion
-from cps_train.evaluation.judging import judge_rows
+from cps_train.evaluation.judging import judge_site
 from cps_train.runs.leave_out import LeftOut, leave_each_out
 
 log = logging.getLogger(__name__)
@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> None:
             evasion = measure_evasion(model, kinds, args.forged_fields, progress=progress)
         print_json({"evasion": evasion}, indent=2) if args.json else _print_evasion(evasion)
         return
-    judged = [judge_rows(model, rows, kind) for kind, rows in kinds]
+    judged = judge_site(model, kinds)
     first = judged[0]
     costs = cost_matrix(stored_config(first.kind).overlaid(config), first.rows.classes)
     evaluation = evaluate(judged, costs=costs if len(judged) == 1 else None, merge_gap=args.merge_gap)

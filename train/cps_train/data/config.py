@@ -12,6 +12,7 @@ from cps_edge.input.plan import Plan
 from cps_edge.input.settings import InputSettings
 from cps_edge.stored import read_toml
 from cps_train.data.knowledge import Knowledge
+from cps_train.data.rules import CommandRule
 from cps_train.data.zones import all_zones
 
 VERSION = 1
@@ -76,8 +77,11 @@ class Config(Settings, frozen=True):
     input: InputSettings = InputSettings()
     plan: Plan | None = None
     """How logs are read. It is drawn from them, or comes from a model."""
+    logs: tuple[str, ...] = ()
+    """Those that it was drawn from."""
 
     fields: tuple[Knowledge, ...] = ()
+    commands: tuple[CommandRule, ...] = ()
     recipe: dict[str, Any] = {}
 
     def __post_init__(self) -> None:

@@ -14,7 +14,7 @@ from cps_edge.input.recording import REF_KEY, SOURCE_KEY, TIME_KEY
 from cps_edge.model.manifest import Field
 from cps_train.data.config import Config
 from cps_train.data.documents import table_of
-from cps_train.data.zones import choose_zone
+from cps_train.data.zones import choose_zone, desktop_zone
 from cps_train.plan.draw import draw_plan
 from cps_train.plan.records import log_records
 from cps_train.plan.routes import held_fields
@@ -34,13 +34,16 @@ def with_plan(paths: Iterable[Path | str], config: Config) -> tuple[Config, list
     if not (logs := [path for path in map(Path, paths) if is_log(path)]):
         return config, []
     drawn = draw_plan(logs, config.input, config.plan)
-    findings = list(drawn.findings)
-    if not (zone := config.timezone or drawn.plan.timezone):
+    plan, findings = drawn.plan, list(drawn.findings)
+    if not (zone := config.timezone or plan.timezone):
         zone = choose_zone(drawn.offsets)[0]
+        one_offset = len({offset for _, offset in drawn.offsets}) == 1
+        plan = replace(plan, zone_guessed=one_offset and zone != desktop_zone())
         findings.append(
             f"The time zone {zone} is a guess from the payloads and this computer; --timezone names another."
         )
-    return replace(config, plan=replace(drawn.plan, timezone=zone), timezone=zone), findings
+    plan = replace(plan, timezone=zone)
+    return replace(config, plan=plan, timezone=zone, logs=tuple(map(str, logs))), findings
 
 
 def read_log(path: Path, config: Config, findings: list[str]) -> pd.DataFrame:

@@ -4,12 +4,11 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import repeat
 
 import numpy as np
 
 from cps_edge.alerts.alert import Alert
-from cps_edge.alerts.incidents import Flag
+from cps_edge.alerts.flag import Flag
 from cps_edge.arrays import Floats, Indices, Mask
 from cps_edge.detect.encode import Encoder
 from cps_edge.detect.mutes import Mute
@@ -52,46 +51,106 @@ class Judged:
 def judge_rows(
     model: Model, rows: Rows, kind: int = 0, *, mutes: Sequence[Mute] = (), explaining: bool = False
 ) -> Judged:
-    """With a clock every flag is explained, since incidents go by the responsible fields."""
-    count, classified = len(rows), len(model.manifest.kinds[kind].classes) > 1
-    numbers = (np.zeros(count, each) for each in (np.bool_, np.intp, np.intp, np.float64, np.float64))
-    judged = Judged(model, kind, rows, *numbers)  # type: ignore[arg-type]
-    for row, result in results(model, rows, kind, mutes, explaining or rows.times is not None):
+    return judge_site(model, [(kind, rows)], mutes=mutes, explaining=explaining)[0]
+
+
+def judge_site(
+    model: Model, parts: Sequence[tuple[int, Rows]], *, mutes: Sequence[Mute] = (), explaining: bool = False
+) -> list[Judged]:
+    """Each kind's rows. With a clock every flag is explained, since incidents go by the fields."""
+    found, alerts = [], []
+    for kind, rows in parts:
+        numbers = (np.zeros(len(rows), each) for each in (np.bool_, np.intp, np.intp, np.float64, np.float64))
+        found.append(Judged(model, kind, rows, *numbers))  # type: ignore[arg-type]
+    explaining = explaining or any(rows.times is not None for _, rows in parts)
+    for part, row, result in site_results(model, parts, mutes, explaining):
         if (judgement := result.judgement) is None:
             continue
+        judged = found[part]
         judged.whole[row], judged.confidence[row] = judgement.complete, judgement.confidence
         judged.suspicion[row] = judgement.score
-        if classified:
-            failed = judgement.score > 1
-            judged.suspicion[row] = sys.float_info.max if failed else max(judgement.savings[1:])
+        if judgement.savings:
+            judged.suspicion[row] = sys.float_info.max if judgement.score > 1 else max(judgement.savings[1:])
         if result.flag:
             judged.labels[row], judged.closest[row] = judgement.label, judgement.closest
             judged.flags[row], result.flag.verdict = result.flag, None
-        if result.alerts:
-            judged.alerts[row] = result.alerts
-    return judged
+        alerts += [(judged, row, alert) for alert in result.alerts]
+    _file_under_causes(alerts, found)
+    return found
+
+
+def _file_under_causes(alerts: Sequence[tuple[Judged, int, Alert]], found: Sequence[Judged]) -> None:
+    """An incident's alerts may come with several sources' rows. They count as its likeliest cause's."""
+    causes = {alert.incident: alert.sources[0] for *_, alert in alerts}
+    wanted = set(causes.values())
+    homes = {name: (e, own) for e in found for name, own in e.rows.by_source().items() if name in wanted}
+    for judged, row, alert in alerts:
+        home, at, names = judged, row, judged.rows.source_names
+        if names and names[judged.rows.streams[row]] != (cause := causes[alert.incident]) and cause in homes:
+            home, own = homes[cause]
+            assert judged.rows.times is not None
+            assert home.rows.times is not None
+            at = own.item(
+                min(int(np.searchsorted(home.rows.times[own], judged.rows.times[row])), len(own) - 1)
+            )
+        home.alerts[at] = [*home.alerts.get(at, ()), alert]
 
 
 def results(
     model: Model, rows: Rows, kind: int = 0, mutes: Sequence[Mute] = (), explaining: bool = True
 ) -> Iterator[tuple[int, Result]]:
-    """Each row's position and result, stream by stream. Each stream starts as after a gateway's start."""
-    described = model.manifest.kinds[kind]
-    if described.context and rows.times is None:
-        raise UserError(
-            f"this model follows records in time, so the data needs its clock, {described.time_field!r}"
-        )
+    """Each row's position and result."""
+    return ((row, result) for _, row, result in site_results(model, [(kind, rows)], mutes, explaining))
+
+
+def site_results(
+    model: Model, parts: Sequence[tuple[int, Rows]], mutes: Sequence[Mute] = (), explaining: bool = True
+) -> Iterator[tuple[int, int, Result]]:
+    """Each row's part, position and result, by time. Each stream starts as after a gateway's start."""
+    kinds = [model.manifest.kinds[kind] for kind, _ in parts]
+    layers: list[dict[str, tuple[int, Indices]]] = []  # A source's second stream follows everyone's first.
+    for part, (kind, (_, rows)) in enumerate(zip(kinds, parts, strict=True)):
+        if kind.context and rows.times is None:
+            raise UserError(
+                f"this model follows records in time, so the data needs its clock, {kind.time_field!r}"
+            )
+        for name, positions in rows.by_stream():
+            if (layer := next((each for each in layers if name not in each), None)) is None:
+                layers.append(layer := {})
+            layer[name] = part, positions
     pipeline = training_pipeline(model)
     pipeline.explaining, pipeline.mutes = explaining, mutes
-    size = 1 + _BATCH_CELLS // len(described.fields)
-    for name, positions in rows.by_stream():
-        pipeline.start(name, kind)
-        for start in range(0, len(positions), size):
-            part = positions[start : start + size]
-            times = repeat(0.0) if rows.times is None else rows.times[part].tolist()
-            values = as_values(described.fields, rows.values[part])
-            records = [as_record(name, time, each) for time, each in zip(times, values, strict=False)]
-            yield from zip(part.tolist(), pipeline.judge(records), strict=True)
+    size = 1 + _BATCH_CELLS // max(len(kind.fields) for kind in kinds)
+    for layer in layers:
+        for name, (part, _) in layer.items():
+            pipeline.start(name, parts[part][0])
+        names, streams = list(layer), list(layer.values())
+        stream = np.repeat(np.arange(len(names)), [len(own) for _, own in streams])
+        owner, position = (
+            np.array([part for part, _ in streams])[stream],
+            np.concatenate([e for _, e in streams]),
+        )
+        times = np.concatenate(
+            [np.zeros(len(own)) if (t := parts[part][1].times) is None else t[own] for part, own in streams]
+        )
+        # Within a stream the rows keep their order, whatever their times.
+        keys = np.concatenate(
+            [np.maximum.accumulate(e) for e in np.split(times, np.flatnonzero(np.diff(stream)) + 1)]
+        )
+        order = np.argsort(keys, kind="stable")
+        for batch in (order[start : start + size] for start in range(0, len(order), size)):
+            values = {
+                part: iter(
+                    as_values(
+                        kinds[part].fields, parts[part][1].values[position[batch][owner[batch] == part]]
+                    )
+                )
+                for part in np.unique(owner[batch]).tolist()
+            }
+            owners = owner[batch].tolist()
+            sent = zip(stream[batch].tolist(), times[batch].tolist(), owners, strict=True)
+            records = [as_record(names[at], time, next(values[part])) for at, time, part in sent]
+            yield from zip(owners, position[batch].tolist(), pipeline.judge(records), strict=True)
 
 
 def as_record(source: str, time: float, values: dict[str, float | str | None]) -> Record:

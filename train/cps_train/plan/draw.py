@@ -69,7 +69,13 @@ def draw_plan(logs: Sequence[Path], given: InputSettings, earlier: Plan | None =
     routes = [route for name, topics in new.items() for route in routes_of(name, topics, settings)]
     findings = (*filter(None, [reader.problem]), *found.findings, *_findings(new, routes))
     plan = Plan(settings, filters, _merged([*(earlier.routes if earlier else ()), *routes]))
-    return Drawn(replace(plan, timezone=earlier and earlier.timezone), findings, offsets)
+    return Drawn(
+        replace(
+            plan, timezone=earlier and earlier.timezone, zone_guessed=bool(earlier and earlier.zone_guessed)
+        ),
+        findings,
+        offsets,
+    )
 
 
 def heard(messages: Iterable[Message], filters: Sequence[str]) -> Iterator[Message]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -41,3 +41,19 @@ def log_records(path: Path, plan: Plan, findings: list[str]) -> Iterator[list[Re
         findings.append(printable(f"{notice.source}: {notice.detail}{remedy}"))
     if errors:
         findings.append(printable(f"{errors.total():,} messages cannot be read, such as from {example}"))
+
+
+def event_records(path: Path, plan: Plan, topics: Collection[str]) -> list[Record]:
+    """Those of a few topics, commands included."""
+    fields = frozenset(name for route in plan.routes for name in route.fields)
+    assembler, sparkplug = (
+        Assembler(InputSettings(), plan, Wanted([fields])),
+        any("spBv1.0/" in e for e in topics),
+    )
+    # A Sparkplug command names its metrics by the aliases that births gave.
+    messages = (
+        each
+        for each in heard(LogReader().messages(path), plan.filters)
+        if each.topic in topics or (sparkplug and ("BIRTH/" in each.topic or each.topic.startswith("$")))
+    )
+    return [each for each in assembler.assemble(messages, math.inf) if each.values]

@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from cps_edge.arrays import Floats
 from cps_edge.input.assembler import STALE_SECONDS
+from cps_edge.input.formats.sparkplug import SPARKPLUG_TOPICS
 from cps_edge.input.join import PATIENCE
-from cps_edge.input.plan import Route, stem
+from cps_edge.input.plan import Route, is_command_topic, stem
 from cps_edge.input.settings import InputSettings, JoinMode
 from cps_train.plan.traffic import NEARLY_ALL, Traffic
 
-_FEWEST_POLLS = 8
+_FEWEST_POLLS, _SLOWEST_POLL = 8, 7_200
+_FEW_COMMANDS, _COMMAND_SHARE = 200, 0.25
 _POLLED_SHARE, _POLL_JITTER = 0.7, 0.25
 """A topic is polled if this share of its pauses is within this share of the usual one."""
 
@@ -33,6 +35,31 @@ def by_source(traffic: Mapping[tuple[str, str], Traffic], settings: InputSetting
 
 
 def routes_of(source: str, topics: Topics, settings: InputSettings) -> Iterator[Route]:
+    busiest = max(topics.values(), key=lambda own: own.count)
+    commands = {
+        topic: own
+        for topic, own in topics.items()
+        if _carries_commands(topic, own, busiest, len(topics) == 1)
+    }
+    for topic, own in commands.items():
+        fields = tuple(sorted(own.fields))
+        yield Route(
+            fields=fields, timed=own.has_clock, command=True, lead=own.lead, topics=((topic, source),)
+        )
+    yield from _of_readings(source, {k: own for k, own in topics.items() if k not in commands}, settings)
+
+
+def _carries_commands(topic: str, own: Traffic, busiest: Traffic, alone: bool) -> bool:
+    """A controller may as well publish its state, as often or as regularly as a sensor does."""
+    if not is_command_topic(topic) or topic.startswith(SPARKPLUG_TOPICS):
+        return is_command_topic(topic)
+    times = own.times(None)
+    polled = _is_polled(times) and np.median(np.diff(times)) < _SLOWEST_POLL
+    rare = own.count < _FEW_COMMANDS if alone else own.count < _COMMAND_SHARE * busiest.count
+    return rare and not polled and own.count > 0
+
+
+def _of_readings(source: str, topics: Topics, settings: InputSettings) -> Iterator[Route]:
     senders = Counter(name for own in topics.values() for name in own.fields)
     modes = {topic: _mode(own, shared=len(topics) > 1) for topic, own in topics.items()}
     parts = {
@@ -46,6 +73,7 @@ def routes_of(source: str, topics: Topics, settings: InputSettings) -> Iterator[
             fields=fields,
             mode=modes[topic],
             timed=own.has_clock,
+            lead=own.lead,
             shared=len(topics) > 1,
             renamed=tuple(name for name in fields if senders[name] > 1),
             topics=((topic, source),),

@@ -16,7 +16,9 @@ MOST_FIELDS = 10_000
 """Of one topic."""
 NEARLY_ALL = 0.9
 _FEWEST_CHANGES, _CHANGED_SHARE = 3, 0.8
-_MOST_SHAPES = 16
+_MOST_SHAPES, _TIMED_SAMPLE = 16, 100
+_IN_TIME = 10.0
+"""Seconds by which a clock may be off, or a message late, and still count as right."""
 
 
 @dataclass(slots=True)
@@ -36,6 +38,8 @@ class Traffic:
     """Of single values by name, and of other messages under None."""
     shapes: set[frozenset[str]] = field(default_factory=set)
     """The first few sets of fields that came together."""
+    leads: list[float] = field(default_factory=list)
+    """For the first few, how far their own time was ahead of their arrival."""
     _last: dict[str, Any] = field(default_factory=dict)
     _partial: Counter[str] = field(default_factory=Counter)
     _changed: Counter[str] = field(default_factory=Counter)
@@ -51,6 +55,8 @@ class Traffic:
         self.count += 1
         if reading.time is not None:
             self.timed, self.dated = self.timed + 1, self.dated + (reading.time > CLOCK_IS_SET)
+            if len(self.leads) < _TIMED_SAMPLE:
+                self.leads.append(reading.time - reading.arrived)
         for part in values if self.stated == "tags" or len(values) == 1 else (None,):
             if part not in self.arrivals:
                 self.arrivals[part] = array("d")
@@ -65,6 +71,12 @@ class Traffic:
     @property
     def has_clock(self) -> bool:
         return self.dated >= NEARLY_ALL * self.count > 0
+
+    @property
+    def lead(self) -> float:
+        """Of a clock that is steadily wrong."""
+        low, lead, high = np.quantile(self.leads, [0.25, 0.5, 0.75]) if self.has_clock else (0, 0, 0)
+        return float(round(lead)) if high - low < _IN_TIME < abs(lead) else 0.0
 
     @property
     def reports_changes(self) -> bool:

@@ -17,7 +17,7 @@ def plan_table(plan: Plan) -> list[tuple[str, ...]]:
         (
             _some([topic for topic, _ in route.topics], 1),
             _some([source for _, source in route.topics], 1),
-            _some(route.fields, _fitting(route.fields)),
+            "commands: " * route.command + _some(route.fields, _fitting(route.fields)),
             "its own" if route.timed else "of arrival",
             _absence(route),
         )
@@ -34,6 +34,8 @@ def plan_summary(plan: Plan) -> str:
 
 
 def _absence(route: Route) -> str:
+    if route.command:
+        return "not commanded"
     if route.mode in ("changes", "tags") or (route.shared and not route.awaited):
         return f"unchanged for {format_duration(max(route.stale.values()))}" if route.stale else "unchanged"
     return "missing"

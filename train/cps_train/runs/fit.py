@@ -13,6 +13,7 @@ from msgspec.structs import asdict, replace
 from cps_edge import __version__
 from cps_edge.arrays import Indices
 from cps_edge.detect.context import Context
+from cps_edge.detect.scores import CLEARING_RECORDS
 from cps_edge.errors import UserError
 from cps_edge.model.manifest import Kind, Provenance
 from cps_edge.model.session import Model
@@ -84,6 +85,9 @@ class Run:
     model: Model
     summary: Summary
     judged: Judged
+    scored: Frozen
+    """The model that was judged, and the rows that it was fitted on."""
+    scored_train: Rows
 
 
 def fit_run(
@@ -93,14 +97,15 @@ def fit_run(
     fitted, frozen = fit_model(dataset, dataset.train, settings, progress, share)
     seconds = time.perf_counter() - started
     if dataset.test is not None:
-        scored_on, scored, test = "test", frozen, dataset.test
+        scored_on, scored, test, rows = "test", frozen, dataset.test, dataset.train
     else:
         progress("fitting again without the validation rows")
         kept, held = split_rows(dataset.train, HOLDOUT, settings.seed)
         if not len(held):
             raise UserError("no rows can be held out to test on: they are too few, or all have the same time")
         scored_on, test = "validation", dataset.train.take(held)
-        scored = fit_model(dataset, _with_every_class(dataset.train, kept), settings, progress, share)[1]
+        rows = _with_every_class(dataset.train, kept)
+        scored = fit_model(dataset, rows, settings, progress, share)[1]
     progress(f"scoring the {scored_on} rows")
     judged = judge_rows(Model(scored.content), test)
     evaluation = evaluate([judged], costs=dataset.costs)
@@ -129,7 +134,7 @@ def fit_run(
         fit_seconds=seconds,
         row_microseconds=row_microseconds(model, next(iter(frozen.probes[0].values())).rows),
     )
-    return Run(settings, dataset, frozen, model, summary, judged)
+    return Run(settings, dataset, frozen, model, summary, judged, scored, rows)
 
 
 def fit_model(
@@ -175,6 +180,7 @@ def fit_model(
         default=default,
         context=fitted.context,
         checks=fitted.checks,
+        clearing=CLEARING_RECORDS,
         decision=fitted.decision,
         alerts=fitted.alerts,
         provenance=Provenance(

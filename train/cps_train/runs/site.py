@@ -7,8 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from cps_edge.errors import UserError
-from cps_edge.input.plan import Plan
-from cps_edge.model.manifest import Kind
+from cps_edge.model.manifest import Kind, Manifest
 from cps_edge.model.session import Model
 from cps_export.freeze import Frozen
 from cps_train.data.load import not_covered
@@ -16,6 +15,7 @@ from cps_train.data.names import listing
 from cps_train.data.rows import Dataset, Rows
 from cps_train.evaluation.assess import Evaluation, evaluate
 from cps_train.runs.fit import Progress, Run, Settings, Share, check_size, fit_run, size_allowance
+from cps_train.runs.whole_site import fit_whole_site
 
 _BYTES_A_KIND = 50_000
 
@@ -54,7 +54,7 @@ def fit_site(
     *,
     kept: Sequence[StoredKind] = (),
     warnings: Sequence[str] = (),
-    plan: Plan | None = None,
+    earlier: Manifest | None = None,
 ) -> SiteRun:
     """Each data set has its own settings, all with the same budget.
 
@@ -79,15 +79,21 @@ def fit_site(
             failures.append(not_covered(dataset.name, dataset.train.by_source(), error))
     if not runs:
         raise UserError(" ".join(["no kind of device could be fitted.", *failures]))
+    plan = datasets[-1].plan or (earlier.plan if earlier else None)
+    whole = fit_whole_site(runs, [each.frozen for each in kept], plan, earlier, progress)
+    runs = list(whole.runs)
     frozen = Frozen.joining([*(each.frozen for each in kept), *(each.frozen for each in runs)])
-    if plan := plan or datasets[0].plan:
-        frozen = frozen.with_plan(plan)
+    if whole.plan:
+        frozen = frozen.with_site(whole.plan, whole.commands)
+    # A topic too sparse to be a source may have turned out to carry commands.
+    commanded = tuple(f"Not covered by the model: {listing([each.topic])}," for each in whole.commands)
+    warnings = [each for each in (*warnings, *failures) if not each.startswith(commanded)]
     model = runs[0].model if frozen is runs[0].frozen else frozen.verify()
     if not budget.grows:
         check_size(model, budget.max_size)
     evaluation = runs[0].summary.evaluation if len(runs) == 1 else evaluate([each.judged for each in runs])
     unlearned = [sentence for run in runs for sentence in _without_baselines(run)]
-    return SiteRun(kept, runs, frozen, model, evaluation, (*warnings, *failures, *unlearned))
+    return SiteRun(kept, runs, frozen, model, evaluation, (*warnings, *unlearned))
 
 
 def _prefixed(progress: Progress, prefix: str, step: str) -> None:

@@ -48,9 +48,11 @@ class SparkplugDecoder(Decoder):
             raise BadInput("the topic is not spBv1.0/<group>/<type>/<node>[/<device>]")
         kind, name, device = levels[3], f"{levels[1]}/{levels[4]}", levels[5] or ""
         node = self._nodes.get(name) or Node(name, message.arrived)
-        if kind == "CMD" or not (message.payload or kind == "DEATH"):
+        if not (message.payload or kind == "DEATH"):
             return []
         payload = read_payload(message.payload, self.limits)
+        if kind == "CMD":
+            return self._command(node, device, payload, message.topic)
         if message.topic.startswith(CERTIFICATES) or (message.retained and kind == "BIRTH"):
             return self._certificate(node, device, payload) if kind == "BIRTH" else []
         if message.retained and node.born:
@@ -145,6 +147,13 @@ class SparkplugDecoder(Decoder):
         node = node if name else self._start_session(node, payload, metrics.session)
         self._hold(node, name, device)
         return ended + _with_damage([_reading(node, name, device.values, payload.time)], metrics.damage)
+
+    def _command(self, node: Node, name: str, payload: Payload, topic: str) -> list[Reading]:
+        device = node.device(name) or Device()
+        metrics = Metrics(payload, device.aliases, device.datatypes, self.limits, birth=False, command=True)
+        reading = _reading(node, name, {each.name: each.value for each in metrics.found})
+        reading.command, reading.sender, reading.damage = True, topic, metrics.damage
+        return reject_if_empty([reading])
 
     def _certificate(self, node: Node, name: str, payload: Payload) -> list[Reading]:
         """The broker's copy of a birth makes no record. Those of a node and its devices come in any order."""

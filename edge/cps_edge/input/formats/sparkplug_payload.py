@@ -64,6 +64,7 @@ class Metrics:
         limits: Limits,
         *,
         birth: bool,
+        command: bool = False,
     ) -> None:
         self.found: list[Metric] = []
         self.session: int | None = None
@@ -71,6 +72,7 @@ class Metrics:
         self.undescribed = False
         """Whether a metric needs a birth that is not at hand."""
         self._aliases, self._datatypes, self._limits, self._birth = aliases, datatypes, limits, birth
+        self._command = command
         self._members, self._characters = limits.values, limits.payload_bytes
         self._read_all(payload.metrics, "", {"timestamp": payload.time}, 1)
 
@@ -83,7 +85,7 @@ class Metrics:
 
     def _read(self, fields: dict[str, Any], prefix: str, inherited: dict[str, Any], depth: int) -> None:
         name = self._name(fields, prefix)
-        if name.startswith(_HOUSEKEEPING):
+        if name.startswith(_HOUSEKEEPING) and not self._command:
             return
         state = {
             "timestamp": fields.get("timestamp") or inherited["timestamp"],

@@ -1,10 +1,13 @@
 """Choosing when a classifier's flags become an alert, by the gateway's incident logic on validation rows."""
 
 import dataclasses
+from collections.abc import Sequence
 from itertools import product
 
 from msgspec.structs import replace
 
+from cps_edge.alerts.alert import Alert
+from cps_edge.alerts.episodes import Episodes
 from cps_edge.alerts.incidents import Incidents
 from cps_edge.model.manifest import AlertRule
 from cps_edge.model.session import Model
@@ -45,10 +48,10 @@ def choose_alert_rule(model: Model, rows: Rows, per_day: float) -> tuple[AlertRu
 
 def _under(rule: AlertRule, judged: Judged) -> Judged:
     assert judged.rows.times is not None
-    kind, alerts = replace(judged.kind, alerts=rule), {}
+    kind, alerts = replace(judged.kind, alerts=rule), dict[int, Sequence[Alert]]()
     for name, positions in judged.rows.by_stream():
-        observe = Incidents(name, kind, kind.baselines.get(name, kind.default)).observe
+        observe, tell = Episodes(name, kind, kind.baselines.get(name, kind.default)).observe, Incidents().tell
         for row, time in zip(positions.tolist(), judged.rows.times[positions].tolist(), strict=True):
-            if raised := observe(time, time, judged.flags.get(row)):
-                alerts[row] = raised
+            if changes := observe(time, time, judged.flags.get(row)):
+                alerts[row] = tell(changes, time)
     return dataclasses.replace(judged, alerts=alerts)

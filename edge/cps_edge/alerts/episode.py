@@ -1,0 +1,98 @@
+"""What has been seen of one event on one source."""
+
+from bisect import bisect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from cps_edge.alerts.alert import SEVERITIES, Finding, Findings, Trend
+from cps_edge.alerts.flag import Clue
+from cps_edge.detect.verdict import Pattern, Reason, Verdict
+from cps_edge.input.clock import format_time
+from cps_edge.model.manifest import UNKNOWN, Class
+
+Votes = dict[tuple[str, Pattern], float]
+
+UNKNOWN_CLASS = Class(UNKNOWN, "attack")
+LOW, MEDIUM, HIGH, CRITICAL = range(len(SEVERITIES))
+_SCORES = (2.0, 5.0, 25.0)
+"""From which an incident is medium, high and critical."""
+_MUCH_WORSE = 3.0
+_FADING = 0.98
+"""Of the score that was told is left after each record, so that an early jump hides nothing for long."""
+
+
+def severity_of(score: float) -> int:
+    return bisect(_SCORES, score)
+
+
+@dataclass(slots=True, eq=False)
+class Episode:
+    source: str
+    found: Class
+    started: float
+    seed: str = ""
+    """What sets it apart from every other."""
+    pace: float = 0.0
+    commanded: bool = False
+    """It comes from judging a command or its response, and not from a source's records."""
+    open: bool = True
+    fields: dict[str, None] = field(default_factory=dict)
+    inputs: set[str] = field(default_factory=set)
+    """The source's fields that its failed checks predict from."""
+    witnesses: dict[str, None] = field(default_factory=dict)
+    records: int = 0
+    confidence: float = 0.0
+    severity: int = LOW
+    votes: Votes = field(default_factory=dict)
+    """For each source that its records point to, and each name, the seconds for which they did."""
+    witnessed: bool = True
+    """So far, only other sources show it."""
+    findings: Findings | None = None
+    reasons: tuple[Reason, ...] = ()
+    """Those of its worst record."""
+    verdict: Verdict | None = None
+    trend: Trend | None = None
+    shift: str | None = None
+    flagged: float = 0.0
+    recovered: float | None = None
+    jumps: dict[str, float] = field(default_factory=dict)
+    """The fields that have jumped and not jumped back, and by how much."""
+    _sides: dict[str, int] = field(default_factory=dict)
+    _told: dict[str, float] = field(default_factory=dict)
+    """Each field's score, as far as the alerts so far have told of it."""
+
+    def vote(self, source: str, pattern: Pattern, seconds: float = 1.0) -> None:
+        self.votes[source, pattern] = self.votes.get((source, pattern), 0.0) + seconds
+
+    def follow(self, name: str, clue: Clue) -> bool:
+        """Whether a field is still astray, and not on its way back."""
+        side = self._sides.setdefault(name, clue.side)
+        if clue.stepped and clue.side != side:
+            self.jumps.pop(name, None)
+            return False
+        if clue.jump:
+            self.jumps[name] = clue.jump
+        elif not clue.stepped and clue.present:  # Its level shows it, so that will show the end too.
+            self.jumps.pop(name, None)
+        return clue.present
+
+    def find(self, time: float, score: float, reasons: tuple[Reason, ...]) -> None:
+        self.recovered = None
+        if not reasons:
+            return
+        finding = Finding(format_time(time), self.source, round(min(score, 1e9), 2), reasons[0])
+        known = self.findings = self.findings or Findings(finding, finding, finding)
+        if finding.score >= known.worst.score:
+            known.worst, self.reasons = finding, reasons
+        known.latest = finding
+
+    def is_much_worse(self, scores: Mapping[str, float]) -> bool:
+        told = self._told
+        worse = any(
+            score >= _MUCH_WORSE * told.get(each, max(told.values(), default=1.0))
+            for each, score in scores.items()
+        )
+        for each, score in scores.items():
+            earlier = told.get(each, score)
+            told[each] = max(score, earlier) if worse else min(earlier, max(score, _FADING * earlier))
+        return worse

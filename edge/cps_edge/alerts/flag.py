@@ -1,0 +1,132 @@
+"""A flagged record, and what each of its failed fields suggests."""
+
+from collections.abc import Mapping
+from itertools import islice
+from math import isfinite
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from cps_edge.detect.judgement import Judgement
+from cps_edge.detect.reasons import OF_LEVELS, OF_STEPS
+from cps_edge.detect.scores import Scoring
+from cps_edge.detect.verdict import Pattern, Verdict
+from cps_edge.model.links import LEVEL_CHECK, LINK_CHECKS
+
+TECHNIQUES: dict[Pattern, str] = {
+    "false-reading": "T1692.002",
+    "frozen": "T1692.002",
+    "replay": "T1692.002",
+    "setting-change": "T0836",
+    "unexpected-command": "T1692.001",
+    "flood": "T0814",
+}
+"""In ATT&CK for ICS."""
+_SIGNATURES: dict[str, Pattern] = {
+    "flood": "flood",
+    "replay": "replay",
+    "repeat": "replay",
+    "frozen": "frozen",
+}
+"""The checks whose failure names the event by itself."""
+_SET_BY_PEOPLE = ("setting", "command")
+_MOST_CLUES = 8
+_BORNE_OUT = {"range", "limit", "schedule", "timer", "overdue", "duration", "threshold"}
+"""The checks that a true reading fails when the plant is not where it should be."""
+_AGREEING = 0.5
+"""The highest score of a prediction that bears a reading out."""
+
+
+class Clue(NamedTuple):
+    pattern: Pattern
+    culprit: str | None
+    """The other source that is behind it, if one is."""
+    witnessed: bool
+    """Only other sources show it."""
+    inputs: tuple[int, ...]
+    """The source's own fields that the failed check predicts it from."""
+    side: int
+    present: bool
+    """This very record shows it, and not only an average over earlier ones."""
+    jump: float
+    """If it is a step that no check on the field's level could see, its size."""
+    stepped: bool
+
+
+class Flag(Struct, gc=False):
+    time: float
+    label: str
+    confidence: float
+    fields: tuple[int, ...]
+    failed: Mapping[int, float] = {}
+    """The score of each field that fails a check. For `unknown`, these are its `fields`."""
+    verdict: Verdict | None = None
+    knock_on: tuple[int, ...] = ()
+    """Those of the failed fields that the first of them accounts for. They open no incident and join none."""
+    clues: Mapping[int, Clue] = {}
+
+    @classmethod
+    def of(cls, time: float, judgement: Judgement, verdict: Verdict, culprits: Mapping[int, str]) -> "Flag":
+        """`culprits` has, by check, the other sources that are behind failed links."""
+        scores = {field: each.score for field, each in judgement.failed.items()}
+        knock_on = tuple(field for field, each in judgement.failed.items() if each.knock_on)
+        own = islice((each for each in scores if each not in knock_on), _MOST_CLUES)
+        scoring = judgement.scoring
+        clues = {each: _clue(judgement, scoring, each, culprits) for each in own} if scoring else {}
+        return cls(
+            time, verdict.label, verdict.confidence, judgement.fields, scores, verdict, knock_on, clues
+        )
+
+    def pattern(self, technique: str | None) -> Pattern:
+        """By this record alone. A trained class goes by its technique."""
+        named = next((name for name, own in TECHNIQUES.items() if own == technique), None)
+        found = [each.pattern for each in self.clues.values()]
+        if named and not (found and TECHNIQUES.get(found[0]) == technique):
+            return named
+        return found[0] if found else "unclear"
+
+
+def _clue(judgement: Judgement, scoring: Scoring, field: int, culprits: Mapping[int, str]) -> Clue:
+    baselines, index = scoring.baselines, judgement.failed[field].check
+    checks, span = baselines.checks, scoring.shortest_failure(index)
+    using = [(at, checks[at], scoring.scores[at]) for at in baselines.checks_using(field)]
+    failed = [(at, check) for at, check, score in using if score > 1 and check.fields[0] == field]
+    (low, high), error = scoring.limits(index, span), scoring.average(index, 0)
+    centre = baselines.centres.item(scoring.baseline, index)
+    side, limit = (1, high) if scoring.average(index, span) > high else (-1, low)
+    stepped = checks[index].kind in OF_STEPS
+    jump = error - centre if stepped and not span and checks[index].fields[0] == field else 0.0
+    levels = (at for at, check, _ in using if check.kind in OF_LEVELS and check.fields[0] == field)
+    if jump and any(abs(jump) > 2 * baselines.reach[scoring.baseline, 0, :, at].min() for at in levels):
+        jump = 0.0
+    witnessed = bool(failed) and all(check.kind in LINK_CHECKS for _, check in failed)
+    return Clue(
+        _pattern(scoring, field, {check.kind for _, check in failed} or {checks[index].kind}),
+        culprits.get(index) if witnessed else None,
+        witnessed,
+        checks[index].fields[1:],
+        side,
+        not span or side * (error - centre) >= side * (limit - centre) / 2,
+        jump,
+        stepped,
+    )
+
+
+def _pattern(scoring: Scoring, field: int, kinds: set[str]) -> Pattern:
+    if signature := next((name for kind, name in _SIGNATURES.items() if kind in kinds), None):
+        return signature
+    baselines = scoring.baselines
+    described = baselines.fields(scoring.baseline)[field]
+    if described.role in _SET_BY_PEOPLE or ("values" in kinds and described.vocabulary is None):
+        return "setting-change"
+    # Does what it usually goes with bear the reading out?
+    relations = [
+        scoring.scores[at]
+        for at in baselines.checks_using(field)
+        if baselines.checks[at].kind in ("relation", LEVEL_CHECK)
+        and isfinite(scoring.average(at, 0) + baselines.reach.item(scoring.baseline, 0, 0, at))
+    ]
+    if relations and max(relations) < _AGREEING and kinds <= _BORNE_OUT:
+        return "process-change"
+    disagrees = max(relations, default=0) > _AGREEING or kinds & {*OF_STEPS, "noise", "rate"}
+    return "false-reading" if disagrees else "unclear"

@@ -1,0 +1,116 @@
+"""The latest values of the fields that are witnesses, and what they imply for a record.
+
+A record looks up what is known when it arrives, and never waits. What is absent or out of date is NaN, and
+that switches off the links which use it.
+"""
+
+from collections.abc import Sequence
+from math import cos, inf, nan, sin, tau
+from operator import mul
+from statistics import median
+
+from cps_edge.detect.features import is_weekend
+from cps_edge.input.clock import DAY
+from cps_edge.model.links import Link, Witness
+from cps_edge.model.manifest import Baseline, Kind
+
+SAME_ROUND = 0.05
+"""Records within this share of their pace of each other may arrive in either order."""
+REGULAR = (0.6, 1.4)
+"""Only after a gap of about its usual length is a record compared with the one before."""
+FEWEST_PEERS = 3
+
+
+class Slot:
+    """One field's last two values, and its integral over time."""
+
+    __slots__ = ("earlier", "earlier_time", "integral", "time", "value")
+
+    def __init__(self) -> None:
+        self.value = self.earlier = nan
+        self.time = self.earlier_time = -inf
+        self.integral = 0.0
+
+    def note(self, value: float, time: float) -> None:
+        if self.time > -inf:
+            # A wild value must not take the precision of all later means with it.
+            self.integral += max(-1e12, min(self.value, 1e12)) * min(time - self.time, DAY)
+        self.earlier, self.earlier_time, self.value, self.time = self.value, self.time, value, time
+
+
+class Party:
+    """A source that is a witness or has some."""
+
+    __slots__ = ("fields", "kind", "lead", "memory", "name", "outline", "time", "unchecked", "witnesses")
+
+    def __init__(self, name: str, kind: Kind, outline: Baseline, lead: float) -> None:
+        self.name, self.kind, self.outline = name, kind, outline
+        self.fields: dict[int, Slot] = {}
+        """Those of its own that any link uses."""
+        self.witnesses: list[Slot] = []
+        self.memory: list[tuple[float, float, float]] = []
+        """For each witness at its latest record: the value, the one before, and the integral."""
+        self.time, self.lead = -inf, lead
+        """`lead` is how far its clock is ahead of the gateway's."""
+        self.unchecked: dict[int, int] = {}
+        """The fields that no link could check in its latest record, and for how many in a row."""
+
+    def note(self, values: Sequence[float], time: float) -> None:
+        for index, slot in self.fields.items():
+            if values[index] == values[index]:
+                slot.note(values[index], time)
+
+    def unguarded(self, records: int) -> list[str]:
+        """The fields that no link has been able to check for more than so many records."""
+        return [self.kind.fields[field].name for field, count in self.unchecked.items() if count > records]
+
+    def withdraw(self, fields: Sequence[str | None]) -> None:
+        """Muted fields bear no witness. None is all."""
+        for index, slot in self.fields.items():
+            if None in fields or self.kind.fields[index].name in fields:
+                slot.time = slot.earlier_time = -inf
+
+    def inputs(self, time: float, local: float) -> list[float]:
+        """Those of its links, for the record that has just been noted."""
+        earlier, self.time = self.time, time
+        pace, gap = self.outline.interval or 0.0, time - earlier
+        memory = self.memory if REGULAR[0] * pace <= gap <= REGULAR[1] * pace else None
+        inputs: list[float] = []
+        self.memory, in_rare_mode = [], set()
+        for at, (slot, witness) in enumerate(zip(self.witnesses, self.outline.witnesses, strict=True)):
+            moment = SAME_ROUND * min(pace, witness.age)
+            until = inf if witness.source == self.name else time - moment
+            last, since = (slot.value, slot.time) if slot.time < until else (slot.earlier, slot.earlier_time)
+            if not (since < until and time - since <= witness.age):
+                last = nan
+            elif _is_rare(last, witness):
+                in_rare_mode.add(witness.source)
+                last = last if until == inf else nan
+            integral = slot.integral + last * (time - slot.time)
+            before, before_that, earlier_integral = memory[at] if memory else (nan, nan, nan)
+            if witness.together and memory:
+                before = last if abs(since - earlier) <= moment else nan
+            mean = (integral - earlier_integral) / gap if memory else nan
+            inputs += last, before, mean, last - before, before - before_that
+            self.memory.append((last, before, integral))
+        angle = local % DAY * (tau / DAY)
+        inputs += sin(angle), cos(angle), sin(2 * angle), cos(2 * angle), float(is_weekend(local))
+        # One source in a rare mode may be lying. Two show that the plant is in it.
+        return [nan] * len(inputs) if len(in_rare_mode) > 1 else inputs
+
+
+def _is_rare(value: float, witness: Witness) -> bool:
+    low, high = witness.lowest, witness.highest
+    return (low is not None and value < low) or (high is not None and value > high)
+
+
+def link_error(link: Link, inputs: Sequence[float]) -> tuple[float, float]:
+    """The error, and what it was divided by."""
+    terms = map(mul, link.weights, map(inputs.__getitem__, link.inputs))
+    if len(link.offsets) == 1:
+        implied = sum(terms, link.offsets[0])
+    else:
+        known = [term + offset for term, offset in zip(terms, link.offsets, strict=True) if term == term]
+        implied = median(known) if len(known) >= FEWEST_PEERS else nan
+    scale = 1 + link.growth * abs(implied)
+    return (inputs[link.target] - implied) / scale, scale

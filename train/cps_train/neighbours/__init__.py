@@ -1,0 +1,1 @@
+"""Learning how a site's sources bear on each other: who vouches for whom, and what commands do."""
