@@ -48,6 +48,8 @@ _PART_BYTES = 32_000
 _PACKET_OVERHEAD = 256
 _RETAINED_SECONDS = 1.0
 """Nothing tells that a broker retains no message on a topic, so that is how long to wait for one."""
+_LOOKS = 10
+"""A busy broker, or a cluster, may take that many times as long to hand back what it was just given."""
 
 
 class Standing(Struct):
@@ -113,6 +115,11 @@ class Courier:
             for index in range(len(starts), -(-earlier.action.size // max(size, 1))):
                 client.publish(topics.part(index), b"", retain=True)
         client.flush()
+        if client.retains and not any(self._is_held(order) for _ in range(_LOOKS)):
+            raise UserError(
+                "the broker did not keep the order; check that its ACL allows reading and writing "
+                f"{topics.order('#')}"
+            )
 
     def answer(self, name: str, seconds: float = 0.0) -> Answer | None:
         """The answer to the order with this id. It is waited for only while the gateway is online."""
@@ -123,6 +130,16 @@ class Courier:
             if found or not self.online or time.monotonic() >= deadline:
                 return found
             self._listen(deadline)
+
+    def _is_held(self, order: Order) -> bool:
+        """Under MQTT 3.1.1, a broker confirms even a message that it drops."""
+        self._client.subscribe([self._topics.order(order.action.kind)])
+        deadline = time.monotonic() + _RETAINED_SECONDS
+        while time.monotonic() < deadline:
+            self._listen(deadline)
+            if any(each == order for _, each in self.retained.values()):
+                return True
+        return False
 
     def _listen(self, deadline: float) -> None:
         for message in self._client.receive(max(deadline - time.monotonic(), 0)):

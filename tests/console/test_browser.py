@@ -99,7 +99,7 @@ def test_a_false_alert_is_judged_and_taught_and_the_new_model_still_catches_atta
     expect(page.locator(".answer")).to_contain_text("Done: Unmute")
     assert plant.run(2, (BOILER, "descaling")) == {BOILER}
 
-    page.get_by_role("link", name="Orders").click()
+    page.get_by_role("link", name="All orders").click()
     expect(page.locator("#orders .badge")).to_have_text(["Done"] * 4)
     page.set_viewport_size({"width": 360, "height": 740})
     for path in ("/", "/orders", "/gateways", "/teach", f"/mute?gateway=gw&device={BOILER}"):

@@ -58,7 +58,12 @@ class SetMutes(Struct, tag="mutes", forbid_unknown_fields=True):
     mutes: tuple[Mute, ...]
 
     def __str__(self) -> str:
-        return f"Mute {'; '.join(map(str, self.mutes))}" if self.mutes else "Mute nothing"
+        return "Set the mutes"
+
+    def changes(self, before: tuple[Mute, ...]) -> str:
+        said = [f"Mute {each}" for each in self.mutes if each not in before]
+        said += [f"End the mute of {each}" for each in before if each not in self.mutes]
+        return ". ".join(said) or str(self)
 
 
 Action = Install | RollBack | SetMutes

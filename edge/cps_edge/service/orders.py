@@ -158,23 +158,25 @@ class Orders:
             self._carry_out(name, order)
 
     def _carry_out(self, name: str, order: Order, content: bytes = b"") -> None:
+        action = order.action
+        what = action.changes(self.mutes) if isinstance(action, SetMutes) else str(action)
         try:
             # A model that exhausts the memory would otherwise come back, and do so at every start.
             if self._ledger.begun.count(order.number) >= CRASHES_ALLOWED:
                 raise UserError(f"the gateway died {CRASHES_ALLOWED} times while it carried it out")
             self._ledger.begun.append(order.number)
             self._store.save()
-            if isinstance(order.action, SetMutes):
-                self._set_mutes(order.action.mutes)
+            if isinstance(action, SetMutes):
+                self._set_mutes(action.mutes)
             else:
-                self._set_model(order.action, content)
+                self._set_model(action, content)
         except UserError as error:
-            self._answer(name, order, "refused", str(error), alert="order-failed")
+            self._answer(name, order, "refused", str(error), alert="order-failed", what=what)
         except OSError as error:
             detail = f"the gateway cannot write to its state folder: {error.strerror}"
-            self._answer(name, order, "refused", detail, alert="order-failed")
+            self._answer(name, order, "refused", detail, alert="order-failed", what=what)
         else:
-            self._answer(name, order, "done")
+            self._answer(name, order, "done", what=what)
 
     def _set_mutes(self, mutes: tuple[Mute, ...]) -> None:
         pipeline = self._monitor.pipeline
@@ -197,11 +199,13 @@ class Orders:
         self._ledger.models = list(dict.fromkeys([model, *self._ledger.models]))[:2]
         self._ledger.file = _stamp(self._file)
 
-    def _answer(self, name: str, order: Order, result: Result, detail: str = "", alert: str = "") -> None:
+    def _answer(
+        self, name: str, order: Order, result: Result, detail: str = "", *, alert: str = "", what: str = ""
+    ) -> None:
         if self._download and self._download[1] is order:
             self._download[2].close()
             self._download = None
-        answer = _worded(name, result, detail, str(order.action), order.by)
+        answer = _worded(name, result, detail, what or str(order.action), order.by)
         answer.kind, answer.number = order.action.kind, order.number
         ledger = self._ledger
         ledger.numbers[order.action.kind] = order.number

@@ -251,7 +251,7 @@ def test_a_bad_order_changes_nothing_and_raises_an_alert(site, case):
 def test_a_kill_during_an_install_leaves_the_old_model_and_the_order_is_then_carried_out(site, step):
     site.start().edge.stop()
     module, owner, method = step.rsplit(".", 2)
-    code = f"import os, cps_edge.{module} as m; m.{owner}.{method} = lambda *_: os.kill(os.getpid(), 9)"
+    code = f"import os, cps_edge.{module} as m; m.{owner}.{method} = lambda *_, **__: os.kill(os.getpid(), 9)"
     site.start(launcher=patched(code))
     site.deploy(LEVEL, "--wait", "0")
     assert site.edge.wait() == -9
@@ -313,9 +313,20 @@ def test_mutes_by_order_join_the_configs_and_one_that_matches_nothing_is_refused
     for name in "abc":
         site.peer.publish(f"sensors/{name}", attacks(1))
     assert [each.get("muted", False) for each in site.peer.wait(6, VERDICTS)[3:]] == [True, False, True]
-    assert site.mute()["result"] == "done"
+    assert site.mute()["what"] == f"End the mute of sensors/a until {LATER.isoformat()} (Descaling)"
     site.peer.publish("sensors/a", attacks(1))
     assert site.peer.wait(7, VERDICTS)[-1]["attack"]
+
+
+@pytest.mark.parametrize("protocol", ["5", "3.1.1"])
+def test_an_order_that_the_brokers_acl_forbids_is_not_said_to_wait(
+    start_broker, gateway, site_key, tmp_path, model, protocol, capsys, monkeypatch
+):
+    monkeypatch.setattr("cps_export.orders._RETAINED_SECONDS", 0.05)
+    (tmp_path / "acl").write_text("topic read cps/#\n")
+    site = Site(start_broker(f"acl_file {tmp_path / 'acl'}"), gateway, site_key, tmp_path, model)
+    assert site.deploy(LEVEL, "--protocol", protocol) == 1
+    assert "ACL" in capsys.readouterr().err
 
 
 def test_what_a_withdrawn_key_ordered_is_void(site, capsys):

@@ -178,11 +178,13 @@ def scope_in_words(scope: Scope) -> str:
 def _give(order: Callable[[Orders, str, str], None]) -> Response:
     gateway, _ = _gateway()
     orders = console().orders or abort(400, why_no_orders(gateway))
+    response = go_back("/orders")
     try:
         order(orders, gateway.name, f"console of {signer()}, for {request.remote_addr}")
     except UserError as error:
         flash(f"The order was not sent: {error}"[:1_000] + ".", "high")
-    return go_back("/orders")
+        response.location = response.location.partition("#")[0]  # The message is at the page's top.
+    return response
 
 
 def _gateway() -> tuple[Gateway, State]:
