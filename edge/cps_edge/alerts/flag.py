@@ -31,6 +31,8 @@ _SIGNATURES: dict[str, Pattern] = {
 """The checks whose failure names the event by itself."""
 _SET_BY_PEOPLE = ("setting", "command")
 _MOST_CLUES = 8
+_MANY_FIELDS = 3
+"""If so many fail and none accounts for the others, no one instrument is behind it."""
 _BORNE_OUT = {"range", "limit", "schedule", "timer", "overdue", "duration", "threshold"}
 """The checks that a true reading fails when the plant is not where it should be."""
 _AGREEING = 0.5
@@ -83,6 +85,8 @@ class Flag(Struct, gc=False):
         found = [each.pattern for each in self.clues.values()]
         if named and not (found and TECHNIQUES.get(found[0]) == technique):
             return named
+        if len(found) >= _MANY_FIELDS and found[0] in ("false-reading", "unclear"):
+            return "process-change"
         return found[0] if found else "unclear"
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from cps_edge.alerts.alert import SEVERITIES, Alert
 from cps_edge.alerts.episode import UNKNOWN_CLASS, Episode
@@ -16,8 +16,9 @@ Place = tuple[str, str]
 """A source and a field."""
 
 _MOST_WITHOUT_A_ROW = 100
-_SETTLING_RECORDS = 10
-"""An event's first effects show within so many records of the slower source."""
+_SETTLING_RECORDS, _SPREADING_RECORDS = 10, 100
+"""An event's first effects show within so many records of the slower source, and those through the plant
+within the second number."""
 _OF_THE_PLANT = ("process-change", "setting-change", "unexpected-command", "command-ignored", "unclear")
 """Events that may move the plant itself, and so other sources' true readings."""
 
@@ -153,26 +154,28 @@ class Incidents:
 
 
 def _follows_from(episode: Episode, incident: Incident, related: set[Place]) -> bool:
-    known: Sequence[Episode] = incident.episodes
-    if episode.found.name not in (UNKNOWN, known[0].found.name):
+    first, current = incident.episodes[0], [each for each in incident.episodes if each.open]
+    if episode.found.name not in (UNKNOWN, first.found.name):
         return False
     blamed = {source for source, _ in episode.votes}
     pattern, same_source = dominant(episode.votes, episode.source), episode.source == incident.cause
     if episode.commanded:
         return same_source and pattern in ("unclear", "command-ignored")
-    own = {name for each in known if each.source == episode.source for name in each.fields}
-    if not own.isdisjoint(episode.fields) or (same_source and pattern == incident.pattern in SIGNATURES):
+    # A device that stands still also repeats itself, and a replay has its still moments.
+    if same_source and {pattern, incident.pattern} <= {"frozen", "replay"}:
         return True
-    if episode.found.name != UNKNOWN or (
-        pattern in SIGNATURES and not same_source and blamed == {episode.source}
+    if not same_source and (
+        incident.cause in blamed or (episode.witnessed and incident.cause in episode.witnesses)
     ):
+        return episode.found.name == UNKNOWN
+    if episode.found.name != UNKNOWN or (pattern in SIGNATURES and not same_source):
         return False
-    if (incident.cause in blamed and not same_source) or not own.isdisjoint(episode.inputs):
-        return True
-    involved = {(each.source, name) for each in known for name in each.fields}
-    by_command = any(each.commanded for each in known)
-    if related.isdisjoint(involved) and not by_command:
+    # Effects follow an event's start or its end. One that has long been steady has no new ones.
+    turns = (first.started, *(each.recovered for each in current if each.recovered))
+    records = min(abs(episode.started - each) for each in turns) / (max(episode.pace, first.pace) or 1.0)
+    involved = {(each.source, name) for each in current for name in each.fields}
+    if related.isdisjoint(involved) and not any(each.commanded for each in current):
         return False
-    pace = max(episode.pace, known[0].pace)
-    settling = episode.started - known[0].started <= _SETTLING_RECORDS * pace
-    return settling or episode.witnessed or incident.pattern in _OF_THE_PLANT
+    predicted = not involved.isdisjoint((episode.source, each) for each in episode.inputs)
+    physical = predicted or episode.witnessed or incident.pattern in _OF_THE_PLANT
+    return records <= (_SPREADING_RECORDS if physical else _SETTLING_RECORDS)

@@ -18,6 +18,7 @@ DEFAULT = 0
 LARGEST_ERROR = 1e37
 """Errors and limits are kept in float32, as distances from a centre. Differences of these cannot overflow."""
 
+_DIGESTED = 8
 _NO_LIMITS = Limits()
 _OF_A_SCORE = Limits(above=(1.0,))
 _NO_RANGE = (nan,) * 4
@@ -104,7 +105,9 @@ class Baselines:
             ):
                 raise ValueError("a link does not match its baseline")
         self.outlines.append(replace(baseline, ranges=(), parameters=(), limits=(), coverage=()))
-        described = msgspec.json.encode((limits, baseline.parameters))
+        # Snapshots name a baseline by this, so it must stay as it is for every stored model.
+        named = [each and astuple(each)[:_DIGESTED] for each in limits]
+        described = msgspec.json.encode((named, baseline.parameters))
         self.digests[row] = int.from_bytes(hashlib.blake2b(described, digest_size=8).digest())
         self.parameters[row] = baseline.parameters
         for field, known in enumerate(baseline.ranges):
