@@ -46,7 +46,7 @@ class Peer:
     """Another client of the broker. It publishes, and keeps what arrives on its filters."""
 
     def __init__(self, port, filters=(), *, tls=None, login=None, qos=1):
-        self.messages = []
+        self.messages, self._read = [], {}
         self._subscribed = threading.Event()
         self._client = client = paho.Client(paho.CallbackAPIVersion.VERSION2)
         client.reconnect_delay_set(0.05, 0.2)
@@ -75,8 +75,21 @@ class Peer:
 
     def json(self, topic_filter="#"):
         """The payloads that have arrived so far."""
-        matching = [each for each in self.messages[:] if paho.topic_matches_sub(topic_filter, each.topic)]
-        return [json.loads(each.payload) for each in matching if each.payload]
+        # Each is read once, since a wait asks for thousands of them a hundred times a second.
+        seen, payloads = self._read.get(topic_filter, (0, []))
+        new = self.messages[seen:]
+        topics = {
+            topic for topic in {each.topic for each in new} if paho.topic_matches_sub(topic_filter, topic)
+        }
+        payloads = payloads + [
+            json.loads(each.payload) for each in new if each.payload and each.topic in topics
+        ]
+        self._read[topic_filter] = seen + len(new), payloads
+        return payloads.copy()
+
+    def forget(self):
+        self.messages.clear()
+        self._read.clear()
 
     def wait(self, count=1, topic_filter="#"):
         """All payloads so far, once there are at least `count`."""

@@ -54,7 +54,7 @@ class Site:
         self._number = 0
 
     def start(self, *flags, **options):
-        self.peer.messages.clear()
+        self.peer.forget()
         flags = "--trust", f"{self.key}.pub", "--model", self.file, *flags
         self.edge = self._gateway(self.broker, *flags, **options).online()
         return self

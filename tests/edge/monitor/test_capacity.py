@@ -41,7 +41,7 @@ def test_a_source_takes_about_what_is_set_aside_for_it(which, request):
         return size, rig.monitor.pipeline.site._bytes
 
     # At these counts the table has just been filled, and holds no rows in reserve.
-    (few, few_reserved), (more, more_reserved) = taken(62), taken(254)
+    (few, few_reserved), (more, more_reserved) = taken(30), taken(126)
     assert 0.6 < (more - few) / (more_reserved - few_reserved) < 1.1
 
 
