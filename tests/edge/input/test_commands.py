@@ -29,7 +29,7 @@ def fitted(recording, folder):
 @pytest.fixture(scope="module")
 def pipeline(tmp_path_factory):
     folder, scenario = tmp_path_factory.mktemp("pipeline"), Scenario()
-    history, live = scenario.normal(hours=24), scenario.attacked(["command-injection"], hours_between=0.1)
+    history, live = scenario.normal(hours=8), scenario.attacked(["command-injection"], hours_between=0.1)
     (folder / "history.jsonl").write_bytes(b"".join(recording_line(s.readings, s.time) for s in history))
     lines = [recording_line(s.readings, s.time, "sensors/line", ref) for ref, s in enumerate(live)]
     (folder / "live.jsonl").write_bytes(b"".join(lines))
@@ -123,7 +123,7 @@ def test_check_tells_of_rounding_that_leaves_only_two_values(pipeline, broker, c
 
 
 def test_check_says_how_live_traffic_differs(pipeline, broker, capsys):
-    for number, sample in enumerate(pipeline.history[::1000]):
+    for number, sample in enumerate(pipeline.history[::320]):
         values = dict(sample.readings, relief_valve="stuck\x1b[2J", temperature=99)
         values |= {"Line1": {"Pressure": values.pop("pressure")}, "power": round(values["power"])}
         broker.publish(f"sensors/{number}", [values], retain=True)

@@ -149,3 +149,9 @@ def test_run_and_predict_agree_on_what_record_heard(planned_model, predict_log, 
     assert {("tank", "unknown"), ("sensors/cold", "unknown"), ("sensors/new", "new-source")} <= {
         *offline.opened
     }
+
+
+@pytest.mark.parametrize(("tree", "source"), [("spBv1.0/", "plant/gw1/fan"), ("ie/", SIEMENS)])
+def test_a_planned_device_that_never_speaks_is_missed(predict_log, tree, source):
+    outcome = predict_log([each for each in later() if not each[1].startswith(tree)])
+    assert outcome.opened == [(source, "source-silent")]

@@ -39,9 +39,6 @@ def with_plan(paths: Iterable[Path | str], config: Config) -> tuple[Config, list
         zone = choose_zone(drawn.offsets)[0]
         one_offset = len({offset for _, offset in drawn.offsets}) == 1
         plan = replace(plan, zone_guessed=one_offset and zone != desktop_zone())
-        findings.append(
-            f"The time zone {zone} is a guess from the payloads and this computer; --timezone names another."
-        )
     plan = replace(plan, timezone=zone)
     return replace(config, plan=plan, timezone=zone, logs=tuple(map(str, logs))), findings
 

@@ -29,7 +29,7 @@ def plan_table(plan: Plan) -> list[tuple[str, ...]]:
 
 
 def plan_summary(plan: Plan) -> str:
-    zone = f" The site's time zone is {plan.timezone}." if plan.timezone else ""
+    zone = f" The site's time zone is {plan.timezone}; --timezone names another." if plan.timezone else ""
     return f"The gateway will subscribe to {_some(plan.filters, _NAMED)}.{zone}"
 
 
