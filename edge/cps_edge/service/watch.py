@@ -136,16 +136,16 @@ class Watch:
 
     def _expect(self) -> None:
         """Of the model's sources, wait only for those on this gateway's topics. Others may serve the rest."""
-        pipeline = self._pipeline
-        heard = topic_pattern(self._config.filters_for(pipeline.model.manifest.plan)).fullmatch
+        pipeline, plan = self._pipeline, self._pipeline.model.manifest.plan
+        heard = topic_pattern(self._config.filters_for(plan)).fullmatch
 
         def topics(name: str) -> list[str]:
             planned = [topic.partition(",")[0] for topic, _ in pipeline.assembler.planned.get(name, ())]
-            return [each + end for each in planned for end in ("", "/value")] or [
-                r + name for r in ("", *ROOTS)
-            ]
+            tags = [f"{each}/value" for each in planned]  # The plan has these without their last level.
+            return [*planned, *tags] or [root + name for root in ("", *ROOTS)]
 
-        ours = [name for name in pipeline.router.known if any(map(heard, topics(name)))]
+        whole_plan = pipeline.assembler.planned if plan and all(map(heard, plan.filters)) else ()
+        ours = [name for name in pipeline.router.known if name in whole_plan or any(map(heard, topics(name)))]
         for name in ours or [name for name in pipeline.router.known if not stem(name)]:
             pipeline.expect(name)
         for source in pipeline.site:
