@@ -166,7 +166,8 @@ def test_update_keeps_the_plan_and_adds_to_it(planned_model, command, predict_lo
     first = HISTORY + 300
     messages = [*traffic(first, first + 20), (time_of(first + 19) + 9, "yard/silo", {"tonnes": 90})]
     outcome = predict_log(messages, tmp_path / "model.onnx")
-    assert outcome.opened == [("yard/silo", "source-silent"), ("yard/silo", "unknown")]
+    assert [each["source"] for each in outcome.answers if each.get("attack")] == ["yard/silo"]
+    assert ("yard/silo", "new-source") not in outcome.opened
     assert all("label" in each for each in outcome.answers)
 
 
