@@ -26,14 +26,15 @@ def timed(count, first):
     return [each | {"timestamp": START + each["id"]} for each in normal(count, first)]
 
 
-def test_an_incident_that_a_crash_left_open_is_closed(forgetful, gateway, tmp_path):
+def test_an_incident_outlives_a_crash_and_closes_when_its_source_recovers(forgetful, gateway, tmp_path):
     peer = forgetful.collect(ALERTS)
     edge = gateway(forgetful).online()
     peer.publish("sensors/tank", attacks(20))
     incident = peer.wait(1)[0]["incident"]
     wait_for(lambda: incident in repr(saved(tmp_path)))
     edge.kill()
-    gateway(forgetful)
+    gateway(forgetful).online()
+    peer.publish("sensors/tank", normal(100, first_id=20))
     peer.wait_until(lambda each: (each["state"], each["incident"]) == ("close", incident))
 
 

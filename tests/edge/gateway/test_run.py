@@ -49,19 +49,22 @@ def test_each_record_gets_the_verdict_that_predict_gives_at_its_own_qos(
     assert {(each.topic, each.qos) for each in peer.messages} == {("cps/gw/verdicts/sensors/tank", qos)}
 
 
-def test_a_clean_stop_closes_incidents_and_leaves_a_retained_status_with_every_count(broker, gateway):
+def test_a_clean_stop_hands_on_incidents_and_leaves_a_retained_status_with_every_count(broker, gateway):
     peer = broker.collect(ALERTS, VERDICTS)
     edge = gateway(broker).online()
     peer.publish("sensors/tank", [b"junk", *attacks(20)])
     opened = peer.wait(1, ALERTS)[0]
     peer.wait(20, VERDICTS)
     assert edge.stop() == 0
-    peer.wait_until(lambda each: (each["state"], each["incident"]) == ("close", opened["incident"]), ALERTS)
     (status,) = broker.collect(STATUS).wait()
     assert (status["state"], status["after_crash"]) == ("offline", False)
     assert (
         status["counters"].items() >= {"messages": 21, "verdicts": 20, "attacks": 20, "rejected": 1}.items()
     )
+    assert "close" not in [each["state"] for each in peer.json(ALERTS)]
+    gateway(broker).online()
+    peer.publish("sensors/tank", normal(100, first_id=20))
+    peer.wait_until(lambda each: (each["state"], each["incident"]) == ("close", opened["incident"]), ALERTS)
 
 
 def test_only_attack_verdicts_on_request(broker, gateway):
