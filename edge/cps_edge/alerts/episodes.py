@@ -34,7 +34,7 @@ _HEARSAY, _PLAIN_SCORE = 8, 3.0
 """What only other sources show, and by less than this score, must last for so many records. A plant passes
 through states that its links never saw, but it does not stay in them."""
 _JUMP_RECORDS = 300
-"""A field that has jumped is astray until it jumps back, for at most so many records and a day."""
+"""What may go on unseen is waited for, for at most so many records and a day."""
 
 
 class Change(NamedTuple):
@@ -127,7 +127,7 @@ class Episodes:
         quiet = (
             records > min(self._rule.quiet, self._rule.window * episode.records) or seconds > self.patience
         )
-        if not (quiet and episode.jumps) or records > _JUMP_RECORDS or seconds > DAY:
+        if not (quiet and _may_go_unseen(episode)) or records > _JUMP_RECORDS or seconds > DAY:
             return quiet
         # Anything else that happens to the field meanwhile is a new event.
         clues = [(self._kind.watched[at].name, clue) for at, clue in flag.clues.items()] if flag else []
@@ -142,7 +142,7 @@ class Episodes:
         for running in self._running:
             episode, patience = (
                 running.episode,
-                self._rule.quiet + _JUMP_RECORDS * bool(running.episode.jumps),
+                self._rule.quiet + _JUMP_RECORDS * _may_go_unseen(running.episode),
             )
             own = {each for each, at in running.fields_at.items() if self._count - at <= patience}
             claimed = unexplained.union(flag.knock_on) & own
@@ -153,9 +153,10 @@ class Episodes:
                 if self._count - running.opened_at <= _SETTLING_WINDOWS * self._rule.window:
                     claimed |= unexplained
             if claimed:
+                returned = self._count - running.flagged_at > self._rule.quiet
                 had_jumped, worse = bool(episode.jumps), self._take(running, flag, claimed)
                 unexplained -= claimed
-                back = had_jumped and not episode.jumps and episode.recovered is not None
+                back = returned or (had_jumped and not episode.jumps and episode.recovered is not None)
                 if news := worse or back or _is_milestone(episode.records) or self._has_shifted(running):
                     self._draw(running)
                 changes.append(Change(episode, news, worse))
@@ -272,6 +273,13 @@ class Episodes:
         self._running.append(running)
         crowded = [self._close(self._running[0])] if len(self._running) > MAX_OPEN_A_SOURCE else []
         return [Change(episode, news=True), *crowded]
+
+
+def _may_go_unseen(episode: Episode) -> bool:
+    """An offset shows only as it comes and goes, and a replay does not while the plant rests."""
+    return bool(episode.jumps) or (
+        episode.records > _LASTING_RECORDS and (episode.source, "replay") in episode.votes
+    )
 
 
 def _is_hearsay(flag: Flag) -> bool:

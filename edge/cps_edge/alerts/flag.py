@@ -5,6 +5,7 @@ from itertools import islice
 from math import isfinite
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct
 
 from cps_edge.detect.judgement import Judgement
@@ -125,7 +126,7 @@ def _pattern(scoring: Scoring, field: int, kinds: set[str]) -> Pattern:
         return "setting-change"
     # Does what it usually goes with bear the reading out?
     relations = [
-        scoring.scores[at]
+        float(np.nanmax(scoring.scored.by_span[scoring.at, :, at]))
         for at in baselines.checks_using(field)
         if baselines.checks[at].kind in ("relation", LEVEL_CHECK)
         and isfinite(scoring.average(at, 0) + baselines.reach.item(scoring.baseline, 0, 0, at))

@@ -19,6 +19,7 @@ _MOST_WITHOUT_A_ROW = 100
 _SETTLING_RECORDS, _SPREADING_RECORDS = 10, 100
 """An event's first effects show within so many records of the slower source, and those through the plant
 within the second number."""
+_REPEATING = ("frozen", "replay")
 _OF_THE_PLANT = ("process-change", "setting-change", "unexpected-command", "command-ignored", "unclear")
 """Events that may move the plant itself, and so other sources' true readings."""
 
@@ -162,10 +163,12 @@ def _follows_from(episode: Episode, incident: Incident, related: set[Place]) -> 
     if episode.commanded:
         return same_source and pattern in ("unclear", "command-ignored")
     # A device that stands still also repeats itself, and a replay has its still moments.
-    if same_source and {pattern, incident.pattern} <= {"frozen", "replay"}:
+    own = (dominant(each.votes, each.source) for each in current if each.source == episode.source)
+    if pattern in _REPEATING and any(each in _REPEATING for each in own):
         return True
     if not same_source and (
-        incident.cause in blamed or (episode.witnessed and incident.cause in episode.witnesses)
+        incident.cause in blamed
+        or (episode.witnessed and any(e.source in episode.witnesses for e in current))
     ):
         return episode.found.name == UNKNOWN
     if episode.found.name != UNKNOWN or (pattern in SIGNATURES and not same_source):

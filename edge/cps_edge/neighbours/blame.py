@@ -39,7 +39,7 @@ class _Standing(NamedTuple):
     """By span and link check, the score, negative below the centre."""
     reach: Array
     own: dict[str, float]
-    """The fields that fail checks of their own, with the score."""
+    """The fields that fail checks of their own, with the highest score since they began to."""
     at_fault: bool
     behind: dict[int, str]
     """Who was blamed for each failed link."""
@@ -55,15 +55,15 @@ class Blame:
     def weigh(self, party: Party, detector: Detector, judgement: Judgement) -> dict[int, str]:
         """By check, the other sources that are behind its failed links."""
         first, kind = detector.graph_checks, detector.kind
-        own: dict[str, float] = {}
+        own, last = dict[str, float](), self._standings.get(party.name)
         if self._suspects.get(party.name):
             self._suspects[party.name] -= 1
         for check, score in zip(kind.checks[:first], judgement.scoring.scores if judgement.scoring else ()):  # noqa: B905
             if score > 1:
                 name = kind.watched[check.fields[0]].name
-                own[name] = max(score, own.get(name, 0.0))
+                own[name] = max(score, own.get(name, 0.0), last.own.get(name, 0.0) if last else 0.0)
         reach = detector.baselines.reach[judgement.baseline, 0, :, first:]
-        earlier = self._standings[party.name].behind if party.name in self._standings else {}
+        earlier = last.behind if last else {}
         standing = self._standings[party.name] = _Standing(judgement.link_scores, reach, own, bool(own), {})
         if judgement.score <= 1 or judgement.link_scores is None:
             return {}

@@ -29,6 +29,8 @@ _ALONE_SPAN = 150
 """Half of about so many records must have lacked context before that is told. A start is far fewer."""
 _NAMED = 8
 _UNGUARDED_RECORDS = 100
+_LEAPING_SECONDS = 7_200.0
+"""A clock that keeps leaping is one condition."""
 _NEWCOMERS = {
     "new-source": "Record it and update the model, or add it to input.ignore.",
     "new-field": "It is not judged. If it belongs there, fit again on a log that has it.",
@@ -116,10 +118,17 @@ class Watch:
             self._time_and_room(result, before)
 
     def _set(
-        self, source: Source, label: str, detail: str, fields: Iterable[str] = (), *, happens: bool = False
+        self,
+        source: Source,
+        label: str,
+        detail: str,
+        fields: Iterable[str] = (),
+        *,
+        happens: bool = False,
+        least: float = TROUBLE_SECONDS,
     ) -> None:
         if not self._is_muted(source.name):
-            lasts = max(TROUBLE_SECONDS, self._patience(source)) if happens else math.inf
+            lasts = max(least, self._patience(source)) if happens else math.inf
             self._health.set(
                 source.name, label, detail, tuple(fields), lasts=lasts, rationed=not source.known
             )
@@ -309,7 +318,7 @@ class Watch:
             )
             cause = "Its clock was set, or its times are forged or resent. It is still judged with its past."
             detail = f"The time of {source.name} {verb} by {format_duration(abs(result.leap))}. {cause}"
-            self._set(source, label, detail, happens=True)
+            self._set(source, label, detail, happens=True, least=_LEAPING_SECONDS)
         # A source can skip records by itself. It is a loss only if the gateway was not listening then.
         start, end = self._deaf
         if result.lost > 0 and (

@@ -27,6 +27,8 @@ _FEWEST_PEERS, _MOST_PEERS = FEWEST_PEERS + 1, 8
 _MOST_GROWTH = 10.0
 _SLOWER = 4
 """A steady link follows so much more slowly than other checks, since witnesses share the seasons."""
+_ROOM = 1.05
+"""And it stretches only for what nearly fails it, or one liar would widen all its neighbours' limits."""
 _LASTING = 5
 """An error that lasts for most of so many records is an outage or a fault, if it stands out."""
 
@@ -61,6 +63,7 @@ class Draft(NamedTuple):
     inputs: list[Input]
     fit: Fit
     errors: Floats
+    left: float = 0.0
 
     @property
     def error(self) -> float:
@@ -129,8 +132,14 @@ class _Learner:
             limits = learn_limits(
                 residuals, learning, np.zeros(len(errors), dtype=bool), risk, self._own.pace
             )
+            # The less a link explains, the more of it may be how the history happened to go.
+            doubt = 1 + 2 * draft.left**2
+            below, above = (
+                tuple(significant(doubt * e, 4) for e in side) for side in (limits.below, limits.above)
+            )
+            limits = replace(limits, below=below, above=above)
             if not limits.wanders:
-                limits = replace(limits, follows=_SLOWER * limits.follows, headroom=1.0)
+                limits = replace(limits, follows=_SLOWER * limits.follows, room=_ROOM, headroom=0.0)
             weights, offsets = (
                 tuple(significant(x, 9) for x in e) for e in (draft.fit.weights, draft.fit.offsets)
             )
@@ -161,7 +170,9 @@ class _Learner:
         chosen, left = choose_columns(table, values, sources, usable, self._stretches, form.span)
         if left > _MOST_LEFT or not (fit := fit_linear(table[:, chosen], values, self._stretches, form.span)):
             return None
-        return Draft(form.check, target, [inputs[each] for each in chosen], fit, values - fit.predictions)
+        return Draft(
+            form.check, target, [inputs[each] for each in chosen], fit, values - fit.predictions, left
+        )
 
     def _by_peers(self, field: int, candidates: Sequence[Place]) -> Draft | None:
         peers = [e for e in candidates if e[1] == field and self._site[e[0]].kind == self._own.kind][
