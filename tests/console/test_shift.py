@@ -168,7 +168,7 @@ def test_an_incident_has_its_name_its_cause_and_its_findings(page, rig, visit):
     visit(f"/history?device={PUMP}")
     expect(page.locator("#found")).to_contain_text("Ended after 15 minutes")
     page.locator("#found .what a").click()
-    expect(page.locator("h1")).to_have_text("sensors/tank: False reading of level")
+    expect(page.locator("h1")).to_have_text("sensors/tank: Likely false reading of level")
     expect(page.locator("h1 + p")).to_contain_text("Check first: the instrument")
     expect(page.locator("#headline")).to_contain_text("ended after 15 minutes")
     expect(page.locator(".findings li")).to_contain_text(
@@ -258,7 +258,7 @@ def test_a_command_incident_needs_no_series(page, rig, visit):
     )
     visit("/incidents/a1")
     expect(page.locator("h1")).to_have_text("valve: Unexpected command")
-    expect(page.locator("#account")).to_contain_text("Never sent at night.")
+    expect(page.locator(".findings")).to_have_text("Never sent at night.")
     expect(page.locator("#commands")).to_contain_text("open = 0")
 
 

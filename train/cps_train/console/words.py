@@ -83,13 +83,13 @@ _PATTERNS = {
         "The readings repeat earlier ones, which a real instrument does not do. They may hide something.",
     ),
     "false-reading": (
-        "False reading of {field}",
-        "the instrument, against a local gauge. Do not act on {field} until then.",
-        "The reading disagrees with others that agree among themselves, so the plant itself is probably "
-        "as they say. The instrument is faulty, or its messages are forged.",
+        "Likely false reading of {field}",
+        "the instrument, against a local gauge. If the gauge agrees with it, the change is real.",
+        "The reading disagrees with others that agree among themselves, as when an instrument is faulty "
+        "or its messages are forged. A real change that only this instrument sees looks the same.",
     ),
     "process-change": (
-        "Real change in {fields}",
+        "Likely real change in {fields}",
         "the plant itself, for a leak, a blockage, or a valve or machine in the wrong state.",
         "The readings agree with each other, so the instruments are probably right: the plant has changed.",
     ),
@@ -121,6 +121,8 @@ _UNCLEAR = (
     "The device is not behaving as it did when the model learned it. The cause can be an attack, "
     "a fault, or work that the model has not seen before.",
 )
+_OF_COMMANDS = ("command", "response")
+"""Checks whose detail tells it all."""
 _NAMED_FIELDS = 3
 
 
@@ -171,6 +173,8 @@ def command(sent: SentCommand) -> str:
 
 def finding(reason: Reason) -> str:
     """What was seen, beside what should have been."""
+    if reason.detail and reason.check in _OF_COMMANDS:
+        return reason.detail
     if reason.value is None:
         return f"{reason.field} had no value."
     seen = f"{reason.field} was {number(reason.value)}"
@@ -185,6 +189,12 @@ def finding(reason: Reason) -> str:
     return f"{seen}."
 
 
+def elaboration(reason: Reason) -> str:
+    """The gateway's own words, unless the finding has said as much."""
+    said = reason.check in _OF_COMMANDS or (reason.check == "range" and reason.expected)
+    return "" if said else reason.detail or ""
+
+
 def summary(alert: Alert) -> str:
     """One line, for lists and notifications."""
     if worst := alert.findings and alert.findings.worst:
@@ -193,7 +203,7 @@ def summary(alert: Alert) -> str:
         reason, where = alert.reasons[0], ""
     else:
         return alert.detail or ""
-    return where + finding(reason) + f" {reason.detail}" * bool(reason.detail and not reason.expected)
+    return where + finding(reason) + f" {elaboration(reason)}".rstrip() * (not reason.expected)
 
 
 def why_down(status: Status, state: str) -> str:
