@@ -7,6 +7,7 @@ It needs mosquitto. The incidents are stored by the console's own code, and the 
 """
 
 import argparse
+import os
 import random
 import statistics
 import sys
@@ -88,15 +89,22 @@ def main():
 
         month = time.strftime("%Y-%m", time.localtime(time.time() - 200 * DAY))
         searches = ("page=1500", "device=sensors/unit7", "device=unit", "state=unseen", "state=health")
-        print(f"{'Page':<44}{'Median':>10}{'Slowest':>10}")
+        print(f"{'Page':<44}{'Median':>10}{'Slowest':>10}{'Mean CPU':>10}")
         for path in (
             *("/", f"/incidents/{latest}", "/history", *(f"/history?{each}" for each in searches)),
             *(f"/history?from={month}-01&to={month}-28", "/teach", "/gateways", "/notifications"),
             "/api/incidents",
         ):
+            before = cpu_seconds(console)
             seconds = [timed(console, path) for _ in range(TRIES)]
-            print(f"{path:<44}{statistics.median(seconds) * 1000:>7.0f} ms{max(seconds) * 1000:>7.0f} ms")
+            figures = statistics.median(seconds), max(seconds), (cpu_seconds(console) - before) / TRIES
+            print(f"{path:<44}" + "".join(f"{each * 1000:>7.0f} ms" for each in figures))
         print(f"Saving all of history as CSV takes {timed(console, '/history.csv'):.1f} s.")
+
+
+def cpu_seconds(console):
+    user, system = Path(f"/proc/{console.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
 def timed(console, path):

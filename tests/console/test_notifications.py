@@ -54,7 +54,7 @@ def test_a_failure_is_shown_without_the_secret_and_retried_even_after_a_restart(
     notify, webhook.refusing = [{"url": webhook.url, "name": "On call"}], True
     rig = start_rig(notify=notify)
     rig.send(alert())
-    wait_for(lambda: webhook.refused >= 2)
+    wait_for(lambda: webhook.refused > 2)  # A try has two forms of the message.
     assert "not reaching On call" in rig.text(part="#alarms")
     assert webhook.SECRET not in rig.client.get("/notifications").text + caplog.text
     rig.close()
