@@ -7,6 +7,7 @@ import numpy as np
 from cps_edge.alerts.alert import SentCommand, Track
 from cps_edge.alerts.command_watch import CommandWatch
 from cps_edge.alerts.incidents import Incidents
+from cps_edge.alerts.lessons import Lessons, signs_of_flag
 from cps_edge.alerts.trend import RECORDS, Account
 from cps_edge.arrays import Floats
 from cps_edge.detect.context import RECENT
@@ -26,11 +27,22 @@ class Observer:
     def __init__(self, model: Model, site: Site, neighbourhood: Neighbourhood) -> None:
         self._site, self._neighbourhood = site, neighbourhood
         self.incidents = Incidents(model.id, self._related)
+        self.incidents.lessons = Lessons(model.manifest.lessons)
         self.commands = CommandWatch(model, self.incidents)
         self.batch: Sequence[Result] = ()
         """The records that were judged together with the one that is observed."""
 
     def observe(self, result: Result, mutes: Sequence[Mute]) -> None:
+        record, flag, lessons = result.record, result.flag, self.incidents.lessons
+        lessons.mutes = mutes
+        if flag and lessons.taught and result.detector and result.judgement:
+            signs = list(signs_of_flag(flag, record, result.detector, result.judgement))
+            lessons.see(signs, record, flag.verdict)
+        self._follow(result, mutes)
+        if self.incidents.quiet:
+            result.alerts = [*result.alerts, *self.incidents.review(record)]
+
+    def _follow(self, result: Result, mutes: Sequence[Mute]) -> None:
         record, stream, flag, detector = result.record, result.stream, result.flag, result.detector
         if record.command:
             result.verdict, result.alerts = self.commands.judge(record, mutes)

@@ -70,6 +70,10 @@ class Frozen:
         """These are the whole site's, so they are added last and no part keeps them."""
         return Frozen(with_manifest(self.content, self.kinds, plan, commands), self.probes)
 
+    def with_whole(self, manifest: Manifest) -> "Frozen":
+        """The same graph, under a manifest that has the same kinds and checks."""
+        return Frozen(_with_metadata(self.content, replace(manifest, format=FORMAT)), self.probes)
+
     def parts(self) -> list["Frozen"]:
         """A model for each of its kinds."""
         graphs = split_graphs(self.content, self.kinds) if len(self.kinds) > 1 else [self.content]
@@ -122,9 +126,12 @@ def freeze(classifier: Any, kind: Kind, rows: Floats, normal: Any = None) -> Fro
 def with_manifest(
     content: bytes, kinds: Sequence[Kind], plan: Plan | None = None, commands: Sequence[CommandTopic] = ()
 ) -> bytes:
+    return _with_metadata(content, Manifest(FORMAT, tuple(kinds), plan, tuple(commands)))
+
+
+def _with_metadata(content: bytes, manifest: Manifest) -> bytes:
     model = onnx.load_from_string(content)
-    manifest = msgspec.json.encode(Manifest(FORMAT, tuple(kinds), plan, tuple(commands))).decode()
-    onnx.helper.set_model_props(model, {METADATA_KEY: manifest})
+    onnx.helper.set_model_props(model, {METADATA_KEY: msgspec.json.encode(manifest).decode()})
     return bytes(model.SerializeToString())
 
 

@@ -11,6 +11,7 @@ from cps_edge.alerts.alert import Alert, SentCommand, Trend
 from cps_edge.alerts.episode import UNKNOWN_CLASS, Episode, severity_of
 from cps_edge.alerts.episodes import Change
 from cps_edge.alerts.incidents import Incidents
+from cps_edge.alerts.lessons import signs_of_objections
 from cps_edge.detect.explain import FEW
 from cps_edge.detect.mutes import Mute
 from cps_edge.detect.verdict import Verdict
@@ -43,6 +44,8 @@ class CommandWatch:
         self._sent.append(SentCommand(round(record.time, 3), record.source, shown))
         found, awaited, called_off = self.judged.judge(record)
         objections = _unmuted(found, mutes, record.arrived)
+        verdict = self._verdict(record, objections or found, muted=not objections)
+        self._incidents.lessons.see(list(signs_of_objections(objections)), record, verdict)
         self.to_time += [(each, each.heard, each.response.seconds) for each in awaited]
         changes = [change for each in called_off for change in self._settle(each, record)]
         episode = self._open.get(record.command)
@@ -52,9 +55,7 @@ class CommandWatch:
             changes += self._add(record.command, objections, record, DAY)
         elif episode and not found and not episode.fields.keys().isdisjoint(record.values):
             changes += self._put_right(record.command, record)
-        return self._verdict(record, objections or found, muted=not objections), self._tell(
-            changes, record.time
-        )
+        return verdict, self._tell(changes, record.time)
 
     def hear(self, record: Record, values: Sequence[float], mutes: Sequence[Mute]) -> list[Alert]:
         found, met = self.judged.hear(record, values)
@@ -101,6 +102,7 @@ class CommandWatch:
         self, key: object, objections: Sequence[Objection], record: Record, lasts: float
     ) -> list[Change]:
         worst, time = objections[0], record.time
+        self._incidents.lessons.see(list(signs_of_objections(objections)), record)
         # Past the limit they share an episode, so that invented topics hide nothing and fill nothing.
         key = key if key in self._open or len(self._open) < _MOST_OPEN else None
         if new := key not in self._open:

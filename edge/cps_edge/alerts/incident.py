@@ -8,6 +8,7 @@ from cps_edge.alerts.episode import Episode, Votes
 from cps_edge.alerts.flag import TECHNIQUES
 from cps_edge.detect.verdict import Pattern
 from cps_edge.input.clock import format_time
+from cps_edge.model.manifest import Class
 
 SIGNATURES: tuple[Pattern, ...] = ("flood", "replay", "frozen", "setting-change")
 """These say what was done, so they outweigh the mere disagreement that comes with them."""
@@ -28,6 +29,8 @@ class Incident:
     severity: int = 0
     told: set[str] = field(default_factory=set)
     """The sources with an episode that its alerts have named."""
+    named: Class | None = None
+    """By a lesson."""
     _earlier_records: int = 0
 
     @property
@@ -80,7 +83,7 @@ class Incident:
 
     def alert(self, state: State, time: float) -> Alert:
         episodes, lead = self.episodes, self.lead
-        found, verdict = episodes[0].found, lead.verdict
+        found, verdict = self.named or episodes[0].found, lead.verdict
         self.severity = max(self.severity, *(each.severity for each in episodes))
         self.told.update(each.source for each in episodes)
         sources = (

@@ -8,8 +8,10 @@ from cps_edge.alerts.alert import SEVERITIES, Alert
 from cps_edge.alerts.episode import UNKNOWN_CLASS, Episode
 from cps_edge.alerts.episodes import Change, Episodes
 from cps_edge.alerts.incident import SIGNATURES, Incident, dominant
+from cps_edge.alerts.lessons import Lessons
 from cps_edge.detect.verdict import Pattern
 from cps_edge.input.clock import parse_time
+from cps_edge.input.record import Record
 from cps_edge.model.manifest import UNKNOWN, Baseline, Kind
 
 Place = tuple[str, str]
@@ -36,6 +38,9 @@ class Incidents:
         self._near: dict[str, dict[Incident, None]] = {}
         """For each source, the open incidents that involve it."""
         self._without_a_row: set[str] = set()
+        self.lessons = Lessons()
+        self.quiet: dict[Incident, None] = {}
+        """The open incidents that a lesson has kept from alerting so far."""
 
     def episodes_of(
         self, name: str, kind: Kind, baseline: Baseline, *, placed: bool = True
@@ -67,6 +72,11 @@ class Incidents:
                 earlier[1] or risen or spread or (worse and own),
             )
         return [alert for incident, each in news.items() if (alert := self._alert(incident, time, *each))]
+
+    def review(self, now: Record) -> list[Alert]:
+        """Open the quiet incidents that no lesson covers any longer."""
+        self.lessons.age(now)
+        return [alert for each in list(self.quiet) if (alert := self._alert(each, None, False, False))]
 
     def pattern_of(self, source: str, field: str) -> Pattern | None:
         """That of the open incident which has this field."""
@@ -100,7 +110,7 @@ class Incidents:
         """Take over the episodes of these sources, and those of commands. Returns the closes of the rest."""
         self.sources = {name: earlier.sources.pop(name) for name in sources if name in earlier.sources}
         closes = [alert for name in list(earlier.sources) for alert in earlier.drop(name)]
-        self._of, self._near = earlier._of, earlier._near
+        self._of, self._near, self.quiet = earlier._of, earlier._near, earlier.quiet
         return closes
 
     def resume(self, alert: Alert, kind: Kind, episodes: Episodes) -> None:
@@ -121,21 +131,30 @@ class Incidents:
         episodes.resume(episode)
         incident = Incident(alert.incident, [episode], cause, pattern, episode.severity, {*alert.sources})
         incident.told.add(alert.source)
+        incident.named = self.lessons.classes.get(alert.label)
         self._of[episode] = incident
         self._near.setdefault(alert.source, {})[incident] = None
 
     def count_patterns(self) -> Counter[str]:
-        return Counter(each.pattern for each in dict.fromkeys(self._of.values()))
+        return Counter(each.pattern for each in dict.fromkeys(self._of.values()) if each.told)
 
     def _alert(self, incident: Incident, time: float | None, worth: bool, worse: bool) -> Alert | None:
         new, revised = not incident.told, incident.conclude()
+        name, was_quiet = incident.named, incident in self.quiet
+        self.quiet.pop(incident, None)
+        quiet = self.lessons.taught and self.lessons.recognise(incident)
         time = max(each.flagged for each in incident.episodes) if time is None else time
         if not incident.is_open:
             for source in {*incident.told, *(each.source for each in incident.episodes)} & self._near.keys():
                 self._near[source].pop(incident, None)
                 if not self._near[source]:
                     del self._near[source]
-        elif not (new or revised or worth or worse):
+            if was_quiet:
+                return None
+        elif new and quiet:
+            self.quiet[incident] = None
+            return None
+        elif not (new or revised or worth or worse or name != incident.named):
             return None
         alert = incident.alert("open" if new else "update" if incident.is_open else "close", time)
         alert.worse, alert.model = worse and alert.state == "update", self._model or None

@@ -41,6 +41,7 @@ class Mute(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         labels = dict.fromkeys(
             [*(each.name for kind in manifest.kinds for each in kind.classes[1:]), UNKNOWN]
         )
+        labels |= dict.fromkeys(each.name for each in manifest.lessons if each.name)
         fields = dict.fromkeys(field.name for kind in manifest.kinds for field in kind.watched)
         fields |= dict.fromkeys(name for topic in manifest.commands for name in topic.fields)
         for part, name, known in (("label", self.label, labels), ("field", self.field, fields)):

@@ -48,3 +48,5 @@ class Verdict(Struct, omit_defaults=True, gc=False, kw_only=True):
     missing: tuple[str, ...] = ()
     """Required fields that the record lacked. It was judged by the checks that do not need them."""
     muted: bool = False
+    lesson: str | None = None
+    """The id of the lesson that muted or named it."""

@@ -13,6 +13,7 @@ from cps_edge.errors import UserError
 from cps_edge.input.plan import Plan
 from cps_edge.model.commands import CommandTopic
 from cps_edge.model.format_1 import as_site
+from cps_edge.model.lessons import Lesson
 from cps_edge.model.links import LINK_CHECKS, Link, Witness
 from cps_edge.stored import check_version
 
@@ -338,6 +339,7 @@ class Manifest(Part, frozen=True):
     plan: Plan | None = None
     """How the site's messages become records, if the model was fitted on a log."""
     commands: tuple[CommandTopic, ...] = ()
+    lessons: tuple[Lesson, ...] = ()
 
     @property
     def kind(self) -> Kind:
