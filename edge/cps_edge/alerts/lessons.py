@@ -154,7 +154,7 @@ class Lessons:
         return bool(event and self._is_quiet(event, places))
 
     def age(self, now: Record) -> None:
-        """An event may outlast its lesson with no flag, as a jump or a command that is never put back does."""
+        """An event may outlast its lesson with no flag, as a jump or a command does if it is not undone."""
         for event in self._events.values():
             if not event.outgrown and event.is_too_long(now):
                 episodes = (each for incident in event.incidents for each in incident.episodes)
