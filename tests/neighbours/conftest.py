@@ -5,6 +5,10 @@ from tests.neighbours.waterworks import HISTORY, Waterworks, write_log
 from tests.site import fit_and_export
 
 RULE = """
+[[fields]]
+name = "stop_level"
+max = 6.5
+
 [[commands]]
 to = "pump"
 field = "cmd"

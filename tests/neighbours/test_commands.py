@@ -22,6 +22,11 @@ def said(shift):
     [
         ("controllers/tank", {"stop_level": 9.7}, ("tank", "setting-change", "command")),
         ("controllers/pump", {"cmd": 0, "disable_interlock": 1}, ("pump", "unexpected-command", "command")),
+        (
+            "controllers/tank",
+            {"stop_level": 6.6},
+            ("tank", "setting-change", "command"),
+        ),  # The config's limit
         ("controllers/pump", {"cmd": 7}, ("pump", "unexpected-command", "command")),
         ("controllers/gauge", {"offset": 2}, ("sensors/gauge", "unexpected-command", "command")),
     ],

@@ -181,7 +181,7 @@ class Commands:
                 yield Objection(topic.source, "unexpected-command", _NEW, reason)
             elif allowed.range and isinstance(value, float):
                 if not allowed.range[0] <= value <= allowed.range[1]:
-                    detail = "Far from every value that it has been set to."
+                    detail = "Outside {:g} to {:g}, where it may be set.".format(*allowed.range)
                     reason = Reason(name, value, allowed.values, "command", allowed.range, detail)
                     yield Objection(topic.source, "setting-change", _NEW, reason)
             elif value not in allowed.values and (allowed.values or allowed.range):

@@ -28,7 +28,13 @@ def run(args: argparse.Namespace) -> None:
     with show_progress() as progress, workers(args):
         progress("reading the history")
         site = site_from(args)
-        result = fit_site(site.datasets, [settings] * len(site.surveys), progress, warnings=site.warnings)
+        result = fit_site(
+            site.datasets,
+            [settings] * len(site.surveys),
+            progress,
+            warnings=site.warnings,
+            config=site.config,
+        )
         progress("writing the run")
         save_run(result, args.output)
     print_run(result)

@@ -1,6 +1,6 @@
 """What the engineer knows about a field and the history does not: the config's `[[fields]]` tables."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from cps_edge.errors import UserError, excerpt
+from cps_edge.input.plan import Plan
 from cps_edge.model.manifest import Field, Role
 from cps_train.data.names import find_column, listing
 from cps_train.data.rows import Dataset
@@ -78,6 +79,13 @@ def informed(dataset: Dataset, entries: Iterable[Knowledge]) -> Dataset:
     own = [found for entry in entries if (found := _as_about(entry, dataset))]
     own = list(dict.fromkeys([*(each for each in stored_knowledge(dataset.config) if each not in own), *own]))
     return replace(dataset, config=dataset.config | {KEY: msgspec.to_builtins(own)}) if own else dataset
+
+
+def commanded(entry: Knowledge, plan: Plan | None) -> Iterator[tuple[str, str]]:
+    """The topic and field of each command that an entry is about."""
+    for route in plan.routes if plan else ():
+        if route.command and (name := find_column(entry.name, route.fields)):
+            yield from ((topic, name) for topic, source in route.topics if entry.is_about(source))
 
 
 def require_all_used(datasets: Sequence[Dataset], entries: Iterable[Knowledge]) -> None:

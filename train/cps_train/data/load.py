@@ -25,7 +25,7 @@ from cps_train.data.kinds import (
     of_sources,
     read_kinds,
 )
-from cps_train.data.knowledge import informed, require_all_used
+from cps_train.data.knowledge import commanded, informed, require_all_used
 from cps_train.data.labels import read_labels
 from cps_train.data.leaks import label_objection
 from cps_train.data.logs import with_plan
@@ -41,6 +41,8 @@ class Site:
     """One for each kind."""
     warnings: list[str]
     """Which sources are in none of them, and why."""
+    config: Config
+    """With the plan, if there were logs."""
 
     @property
     def datasets(self) -> list[Dataset]:
@@ -55,7 +57,7 @@ def load_site(
 ) -> Site:
     config, findings = with_plan(paths, config)
     site = survey_kinds(read_kinds(paths, config), config, test=test, holdout=holdout, seed=seed)
-    return Site(site.surveys, [*findings, *site.warnings])
+    return Site(site.surveys, [*findings, *site.warnings], config)
 
 
 def survey_kinds(
@@ -68,7 +70,7 @@ def survey_kinds(
     taken: Collection[str] = (),
 ) -> Site:
     """It empties `histories`, whose text is larger than everything that is still to come."""
-    site, alone = Site([], []), len(histories) == 1 and not taken
+    site, alone = Site([], [], config), len(histories) == 1 and not taken
     sources = [set(each.sources()[1]) for each in histories]
     tests = group_files(test, config) if not alone else [read_files(test, config)] if test else []
     for own in sources:
@@ -89,7 +91,8 @@ def survey_kinds(
     if not (site.surveys or taken):
         raise UserError(" ".join(["no kind of device could be read.", *site.warnings]))
     if not taken:
-        require_all_used([each.dataset for each in site.surveys], config.fields)
+        of_readings = (each for each in config.fields if not any(commanded(each, config.plan)))
+        require_all_used([each.dataset for each in site.surveys], of_readings)
     return site
 
 

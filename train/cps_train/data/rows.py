@@ -9,7 +9,6 @@ import numpy as np
 from cps_edge.arrays import Floats, Indices, Mask
 from cps_edge.input.plan import Plan
 from cps_edge.model.manifest import Class, Field
-from cps_train.data.rules import CommandRule
 
 NORMAL = 0
 UNLABELLED = -1
@@ -104,7 +103,5 @@ class Dataset:
     """In an update, the sources that the detector is for. It may learn from others' rows too."""
     plan: Plan | None = None
     """The site's, if the rows come from logs."""
-    logs: tuple[str, ...] = ()
-    rules: tuple[CommandRule, ...] = ()
     timezone: str | None = None
     """The site's IANA zone, if there is a clock. In it, the rows' times show the site's wall clock."""

@@ -92,8 +92,6 @@ def survey(
         config={key: value for key, value in config.as_data().items() if key in _MEANING},
         findings=(*findings, *audit(train, tested)),
         plan=config.plan,
-        logs=config.logs,
-        rules=config.commands,
     )
     return Survey(dataset, columns, config, objection or leak_objection(fields, train, config))
 

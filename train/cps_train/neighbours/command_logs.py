@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from cps_edge.errors import UserError, excerpt
 from cps_edge.input.plan import Plan, stem
-from cps_edge.model.commands import CommandTopic, Place, Rule
+from cps_edge.input.values import LARGEST
+from cps_edge.model.commands import Allowed, CommandTopic, Place, Rule
 from cps_edge.neighbours.commands import as_value
+from cps_train.data.knowledge import Knowledge, commanded
 from cps_train.data.names import listing
 from cps_train.data.rules import CommandRule, Where
 from cps_train.neighbours.commands import Sent, learn_commands
@@ -51,6 +53,30 @@ def site_commands(
     )
     found = [each for each in learned if routes[each.topic][0].command or each.topic in promoted]
     return replace(plan, routes=tuple(parts)), [*known, *found]
+
+
+def with_knowledge(
+    topics: Sequence[CommandTopic], entries: Iterable[Knowledge], plan: Plan | None
+) -> list[CommandTopic]:
+    """With what the config's [[fields]] say of commands."""
+    fields = {each.topic: dict(each.fields) for each in topics}
+    for entry in entries:
+        for topic, name in commanded(entry, plan):
+            if name in fields.get(topic, ()):
+                fields[topic][name] = _informed(fields[topic][name], entry)
+    return [replace(each, fields=fields[each.topic]) for each in topics]
+
+
+def _informed(learned: Allowed, known: Knowledge) -> Allowed:
+    allowed = Allowed() if known.ignore else Allowed(known.allow, known.allow) if known.allow else learned
+    if (known.min is None and known.max is None) or (allowed.values and not allowed.range):
+        return allowed
+    low, high = allowed.range or (-LARGEST, LARGEST)
+    low, high = (
+        (low if known.min is None else max(low, known.min)),
+        high if known.max is None else min(high, known.max),
+    )
+    return Allowed(allowed.values, (low, high))
 
 
 def with_rules(

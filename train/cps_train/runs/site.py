@@ -10,6 +10,7 @@ from cps_edge.errors import UserError
 from cps_edge.model.manifest import Kind, Manifest
 from cps_edge.model.session import Model
 from cps_export.freeze import Frozen
+from cps_train.data.config import Config
 from cps_train.data.load import not_covered
 from cps_train.data.names import listing
 from cps_train.data.rows import Dataset, Rows
@@ -55,6 +56,7 @@ def fit_site(
     kept: Sequence[StoredKind] = (),
     warnings: Sequence[str] = (),
     earlier: Manifest | None = None,
+    config: Config | None = None,
 ) -> SiteRun:
     """Each data set has its own settings, all with the same budget.
 
@@ -79,8 +81,8 @@ def fit_site(
             failures.append(not_covered(dataset.name, dataset.train.by_source(), error))
     if not runs:
         raise UserError(" ".join(["no kind of device could be fitted.", *failures]))
-    plan = datasets[-1].plan or (earlier.plan if earlier else None)
-    whole = fit_whole_site(runs, [each.frozen for each in kept], plan, earlier, progress)
+    config = config or Config(plan=datasets[0].plan)
+    whole = fit_whole_site(runs, [each.frozen for each in kept], config, earlier, progress)
     runs = list(whole.runs)
     frozen = Frozen.joining([*(each.frozen for each in kept), *(each.frozen for each in runs)])
     if whole.plan:

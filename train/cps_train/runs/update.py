@@ -1,6 +1,5 @@
 """Teaching a run new rows. Only the sources that they are about get a new detector."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,16 +48,16 @@ def update_run(
             kept.append(without_sources(old, own.taught))
         if own.taught:
             names.append(unique_name(old.kind.name, names) if stays else old.kind.name)
-            datasets[own] = dataclasses.replace(
-                own.dataset(names[-1]), plan=config.plan, logs=config.logs, rules=config.commands
-            )
+            datasets[own] = own.dataset(names[-1])
             settings.append(adjust(stored.settings(old.kind)))
     new = survey_kinds(strangers, config, holdout=HOLDOUT, seed=seed, taken=names)
     settings += [adjust(stored.settings()) for _ in new.surveys]
     if not (datasets or new.surveys):
         raise UserError(" ".join(["there are no new rows to learn from.", *new.warnings]))
     fitted, warnings = [*datasets.values(), *new.datasets], [*findings, *new.warnings]
-    site = fit_site(fitted, settings, progress, kept=kept, warnings=warnings, earlier=stored.model.manifest)
+    site = fit_site(
+        fitted, settings, progress, kept=kept, warnings=warnings, earlier=stored.model.manifest, config=config
+    )
 
     before, after = [], []
     still_flagged: dict[Path, int] = {}

@@ -11,10 +11,11 @@ from cps_edge.model.commands import CommandTopic
 from cps_edge.model.manifest import Kind, Manifest
 from cps_edge.model.session import Model
 from cps_export.freeze import Frozen
+from cps_train.data.config import Config
 from cps_train.data.rows import Dataset, Rows
 from cps_train.evaluation.assess import evaluate
 from cps_train.evaluation.judging import judge_site
-from cps_train.neighbours.command_logs import site_commands, with_rules
+from cps_train.neighbours.command_logs import site_commands, with_knowledge, with_rules
 from cps_train.neighbours.links import Learned
 from cps_train.neighbours.series import Series, site_series
 from cps_train.neighbours.site import learn_site, links_of, with_links
@@ -31,25 +32,27 @@ class WholeSite:
 def fit_whole_site(
     runs: Sequence[Run],
     kept: Sequence[Frozen],
-    plan: Plan | None,
+    config: Config,
     earlier: Manifest | None,
     progress: Progress,
 ) -> WholeSite:
     """In an update, a source keeps its `earlier` links unless its witnesses' rows came with its own."""
     old = {name: own for kind in (earlier.kinds if earlier else ()) for name, own in links_of(kind).items()}
+    plan = config.plan
     progress("finding neighbours")
     learned = _links(runs, [run.dataset.train for run in runs], plan, old)
     if any(each.links for each in learned.values()):
         runs = _with_links(runs, kept, plan, learned, old)
     commands = list(earlier.commands) if earlier else []
-    first = runs[0].dataset
-    if plan and first.logs:
+    if plan and config.logs:
         progress("learning commands")
         everything = _series(runs, [_joined(run.dataset) for run in runs], plan)
-        plan, commands = site_commands(first.logs, plan, everything, commands)
+        plan, commands = site_commands(config.logs, plan, everything, commands)
     kinds = [each.kinds[0] for each in (*kept, *(run.frozen for run in runs))]
     fields = {name: [each.name for each in kind.fields] for kind in kinds for name in kind.baselines}
-    return WholeSite(runs, plan, with_rules(commands, first.rules, fields))
+    return WholeSite(
+        runs, plan, with_rules(with_knowledge(commands, config.fields, plan), config.commands, fields)
+    )
 
 
 def _with_links(
