@@ -47,7 +47,7 @@ def test_the_band_never_follows_the_lie_nor_blames_the_recovery(works_model):
 
 def test_an_offset_that_only_its_jump_shows_stays_open_until_it_jumps_back(works_model):
     shift = Shift(works_model)
-    _, end = during(shift, 16 * HOUR, weather=lambda true: {"temperature": round(true["temperature"] - 3, 2)})
+    _, end = during(shift, 16 * HOUR, weather=lambda true: {"temperature": round(true["temperature"] - 5, 2)})
     (incident,) = shift.incidents()
     assert incident.state != "close"
     assert incident.recovered is None

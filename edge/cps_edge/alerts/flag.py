@@ -13,6 +13,7 @@ from cps_edge.detect.reasons import OF_LEVELS, OF_STEPS
 from cps_edge.detect.scores import Scoring
 from cps_edge.detect.verdict import Pattern, Verdict
 from cps_edge.model.links import LEVEL_CHECK, LINK_CHECKS
+from cps_edge.model.manifest import SPANS
 
 TECHNIQUES: dict[Pattern, str] = {
     "false-reading": "T1692.002",
@@ -36,8 +37,8 @@ _MANY_FIELDS = 3
 """If so many fail and none accounts for the others, no one instrument is behind it."""
 _BORNE_OUT = {"range", "limit", "schedule", "timer", "overdue", "duration", "threshold"}
 """The checks that a true reading fails when the plant is not where it should be."""
-_AGREEING = 0.5
-"""The highest score of a prediction that bears a reading out."""
+_AGREEING, _NEARLY = 0.5, 0.8
+"""The highest score of a prediction that bears a reading out; the second, if the reading has strayed far."""
 
 
 class Clue(NamedTuple):
@@ -104,9 +105,10 @@ def _clue(judgement: Judgement, scoring: Scoring, field: int, culprits: Mapping[
     levels = (at for at, check, _ in using if check.kind in OF_LEVELS and check.fields[0] == field)
     if jump and any(abs(jump) > 2 * baselines.reach[scoring.baseline, 0, :, at].min() for at in levels):
         jump = 0.0
+    strayed = max(abs(scoring.average(index, at) - centre) * e for at, e in enumerate(SPANS)) * stepped
     witnessed = bool(failed) and all(check.kind in LINK_CHECKS for _, check in failed)
     return Clue(
-        _pattern(scoring, field, {check.kind for _, check in failed} or {checks[index].kind}),
+        _pattern(scoring, field, {check.kind for _, check in failed} or {checks[index].kind}, strayed),
         culprits.get(index) if witnessed else None,
         witnessed,
         checks[index].fields[1:],
@@ -117,7 +119,7 @@ def _clue(judgement: Judgement, scoring: Scoring, field: int, culprits: Mapping[
     )
 
 
-def _pattern(scoring: Scoring, field: int, kinds: set[str]) -> Pattern:
+def _pattern(scoring: Scoring, field: int, kinds: set[str], strayed: float) -> Pattern:
     if signature := next((name for kind, name in _SIGNATURES.items() if kind in kinds), None):
         return signature
     baselines = scoring.baselines
@@ -126,12 +128,15 @@ def _pattern(scoring: Scoring, field: int, kinds: set[str]) -> Pattern:
         return "setting-change"
     # Does what it usually goes with bear the reading out?
     relations = [
-        float(np.nanmax(scoring.scored.by_span[scoring.at, :, at]))
+        at
         for at in baselines.checks_using(field)
         if baselines.checks[at].kind in ("relation", LEVEL_CHECK)
         and isfinite(scoring.average(at, 0) + baselines.reach.item(scoring.baseline, 0, 0, at))
     ]
-    if relations and max(relations) < _AGREEING and kinds <= _BORNE_OUT:
+    worst = float(np.fmax.reduce(scoring.scored.by_span[scoring.at][:, relations], axis=None, initial=0))
+    # One that has left its course is true if a check on its level would have seen a lie that large.
+    own = [at for at in relations if baselines.checks[at].fields[0] == field]
+    would_show = any(strayed > baselines.reach.item(scoring.baseline, 0, 1, at) for at in own)
+    if relations and ((worst < _AGREEING and kinds <= _BORNE_OUT) or (would_show and worst < _NEARLY)):
         return "process-change"
-    disagrees = max(relations, default=0) > _AGREEING or kinds & {*OF_STEPS, "noise", "rate"}
-    return "false-reading" if disagrees else "unclear"
+    return "false-reading" if worst > _AGREEING or kinds & {*OF_STEPS, "noise", "rate"} else "unclear"

@@ -195,6 +195,8 @@ def _follows_from(episode: Episode, incident: Incident, related: set[Place]) -> 
     # Effects follow an event's start or its end. One that has long been steady has no new ones.
     turns = (first.started, *(each.recovered for each in current if each.recovered))
     records = min(abs(episode.started - each) for each in turns) / (max(episode.pace, first.pace) or 1.0)
+    if same_source and pattern in SIGNATURES and records <= _SETTLING_RECORDS:
+        return True
     involved = {(each.source, name) for each in current for name in each.fields}
     if related.isdisjoint(involved) and not any(each.commanded for each in current):
         return False
