@@ -104,7 +104,7 @@ class Report(Struct):
     mutes: tuple[Mute, ...] = ()
     """Those that came by order."""
     fields: dict[str, list[str]] = {}
-    """What a mute can name, by kind of source. A large site's are left out."""
+    """What a mute can name, by kind or, for commands, by source. A large site's are left out."""
     answers: Annotated[tuple[Answer, ...], Meta(max_length=100)] = ()
 
 

@@ -18,6 +18,14 @@ def misfit(mute: Mute, manifest: Manifest) -> str | None:
     return None
 
 
+def mutable_fields(manifest: Manifest) -> dict[str, list[str]]:
+    """Each kind's fields, and under a source's name those of its commands."""
+    fields = {kind.name: [each.name for each in kind.watched] for kind in manifest.kinds}
+    for topic in manifest.commands:
+        fields.setdefault(topic.source, []).extend(topic.fields)
+    return fields
+
+
 def mismatch(mute: Mute, pipeline: Pipeline) -> str | None:
     """Why it matches nothing that the model knows or the gateway has heard."""
     manifest = pipeline.model.manifest
@@ -27,6 +35,7 @@ def mismatch(mute: Mute, pipeline: Pipeline) -> str | None:
     heard = [pipeline.site.sources[name] for name in names if name in pipeline.site.sources]
     kinds = [kind for kind in manifest.kinds if any(name in kind.baselines for name in names)]
     kinds += [each.detector.kind for each in heard if each.detector]
-    if not (kinds or heard):
+    commands = tuple(each for each in manifest.commands if each.source in names)
+    if not (kinds or heard or commands):
         return f"a mute names the source {excerpt(mute.source)}, which the gateway has not heard of"
-    return misfit(mute, replace(manifest, kinds=tuple(kinds)))
+    return misfit(mute, replace(manifest, kinds=tuple(kinds), commands=commands))

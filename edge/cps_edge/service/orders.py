@@ -33,7 +33,7 @@ from cps_edge.orders.format import (
 )
 from cps_edge.orders.store import Store
 from cps_edge.service.monitor import Monitor
-from cps_edge.service.mutes import mismatch
+from cps_edge.service.mutes import mismatch, mutable_fields
 from cps_edge.service.rate_limit import TokenBucket
 from cps_edge.service.state import CRASHES_ALLOWED
 
@@ -121,8 +121,7 @@ class Orders:
         return news
 
     def report(self) -> Report:
-        ledger, kinds = self._ledger, self._monitor.pipeline.model.manifest.kinds
-        fields = {kind.name: list(dict.fromkeys(each.name for each in kind.watched)) for kind in kinds}
+        ledger, fields = self._ledger, mutable_fields(self._monitor.pipeline.model.manifest)
         return Report(
             ledger.key,
             max([_dated(self._file), *ledger.numbers.values()]),

@@ -78,8 +78,9 @@ def roll_back() -> Response:
 def mute_page() -> str:
     gateway, state = _gateway()
     name, status = request.args.get("device", "").strip(), gateway.status
-    device = status.sources.get(name)
-    fields = status.orders.fields.get(device.kind or "", ()) if status.orders and device else ()
+    kind = status.sources[name].kind if name in status.sources else None
+    listed = status.orders.fields if status.orders and name in status.sources else {}
+    fields = dict.fromkeys([*listed.get(kind or "", ()), *listed.get(name, ())])
     return render_template(
         "mute.html",
         gateway=gateway,
