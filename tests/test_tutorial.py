@@ -71,5 +71,5 @@ def test_the_tutorial_gives_the_output_that_it_shows(tmp_path):
                     terminals.run(line)
             else:
                 terminals.expect(text)
-        attacked = ["sensors/boiler", "sensors/room10", "sensors/skid"]
+        attacked = ["sensors/boiler", "sensors/room10", "sensors/skid", "sensors/tower"]
         wait_for(lambda: alerted() == attacked, alerted)

@@ -9,6 +9,7 @@ import urllib.request
 from cps_edge.model.session import model_id
 from cps_train.cli.main import main
 from cps_train.demo.site import ATTACKS
+from cps_train.demo.waterworks import LIE
 from tests.brokers import free_port, wait_for
 from tests.models import content_of
 
@@ -31,7 +32,8 @@ def test_it_shows_the_attacks_takes_orders_outlasts_a_bad_config_and_stops_clean
         values = {
             reason["value"] for each in found for reason in each["reasons"] if reason["field"] == "setpoint"
         }
-        return {each["source"] for each in found} >= {source for source, _ in ATTACKS} and values >= {76, 92}
+        attacked = {source for source, _ in (*ATTACKS, LIE)}
+        return {each["source"] for each in found} >= attacked and values >= {76, 92}
 
     try:
         wait_for(lambda: "$ cps-train export" in demo.stdout, lambda: demo.stderr)

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -83,8 +84,9 @@ def test_the_demo_catches_every_attack_and_ends_by_itself(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
-    assert "8 of 8 attacks opened an alert" in done.stdout
+    assert "9 of 9 attacks opened an alert" in done.stdout
     assert '"source":"sensors/room10"' in done.stdout
+    assert re.search(r"false-reading: level is [\d.]+ \w+ what sensors/gauge", done.stdout)
     assert "Alerts in normal running: 0." in done.stdout
     assert "Stopped after" in (tmp_path / "cps-demo/gateway.log").read_text()
     assert "sensors/boiler" in (tmp_path / "cps-demo/run/report.html").read_text("utf-8")

@@ -19,7 +19,7 @@ _TOUR = """
 Open {link}/ in a browser. Stop with Ctrl-C.
 
 The site starts three hours ago, and runs {speed} times as fast until it has caught up with the clock.
-Three attacks and one false alert arrive in the next three minutes. Mark the false one, teach the model and
+Four attacks and one false alert arrive in the next three minutes. Mark the false one, teach the model and
 install it. Then roll it back, or mute a device from its tile. The gateway's config is in {folder}."""
 
 
@@ -43,12 +43,12 @@ def run(args: argparse.Namespace) -> int:
     if args.console:
         return _run_with_console(folder, args.seed, args.port)
     live = files.write_files(folder, args.seed)
-    print("Simulated a site: a gas pipeline, a water skid, a boiler and ten rooms, recorded with no labels.")
+    print("Simulated a site: a gas pipeline, a water tower, a skid, a boiler and ten rooms, with no labels.")
     if not args.files_only:
         from cps_train.demo.broker import embedded_broker
 
-        recordings = (str(folder / name) for name in (files.SITE_RECORDING, files.NORMAL_RECORDING))
-        if status := _train(folder, *recordings):
+        histories = (str(folder / name) for name in (files.SITE_LOG, files.NORMAL_RECORDING))
+        if status := _train(folder, *histories):
             return status
         with embedded_broker() as address:
             show_live(folder, address, live)
@@ -61,8 +61,8 @@ def _run_with_console(folder: Path, seed: int, port: int) -> int:
 
     check_installed()
     shift = Shift(folder, seed)
-    print("Simulated a site of ten rooms, a water skid and a boiler, and recorded it for four days.")
-    if status := _train(folder, str(folder / files.SITE_RECORDING)):
+    print("Simulated a site of ten rooms, a skid, a boiler and a water tower, and logged it for four days.")
+    if status := _train(folder, str(folder / files.SITE_LOG)):
         return status
     with embedded_broker() as address, ThreadPoolExecutor() as pool:
         places = {"run": str(folder / files.RUN), "database": str(folder / files.DATABASE)}

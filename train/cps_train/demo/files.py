@@ -1,17 +1,22 @@
-"""The simulated plant as files: a history to fit, and recordings to replay."""
+"""The simulated plant as files: histories to fit, and attacks to replay."""
 
 import csv
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from cps_edge.errors import UserError
 from cps_edge.input.clock import DAY, format_time
+from cps_edge.input.log import log_line
+from cps_edge.input.record import Message
 from cps_edge.input.recording import recording_line
 from cps_train.demo.scenario import TRAINED_ATTACKS, UNTRAINED_ATTACK, Sample, Scenario
-from cps_train.demo.site import ATTACKS, Event, Site
+from cps_train.demo.site import ATTACKS, Event
+from cps_train.demo.waterworks import LIE, WholeSite
 
 HISTORY, NORMAL_RECORDING, ATTACK_RECORDING = "history.csv", "normal.jsonl", "attacks.jsonl"
-SITE_RECORDING, SITE_ATTACKS = "site.jsonl", "site-attacks.jsonl"
+SITE_LOG, SITE_ATTACKS = "site.jsonl", "site-attacks.jsonl"
 RUN, MODEL, GATEWAY_LOG, README = "run", "model.onnx", "gateway.log", "README.txt"
 GATEWAY_CONFIG, DATABASE = "gateway.toml", "console.db"
 EARLIER_DATABASE, KEY, TRUST = "console-before.db", "site-key", "site-key.pub"
@@ -21,7 +26,7 @@ _SITE_DAYS = 4
 GUIDE = f"""\
 Things to try with the simulated pipeline and its site, from their folder:
 
-  cps-train fit {SITE_RECORDING} -o {RUN}                   twelve devices and no labels
+  cps-train fit {SITE_LOG} -o {RUN}                   sixteen devices, a controller and no labels
   cps-train export {RUN} --onnx
   cps-edge predict {SITE_ATTACKS}
 
@@ -48,15 +53,15 @@ def write_files(folder: Path, seed: int) -> list[Sample]:
     start, end = live[0].time, live[-1].time
     site = write_site(folder, start, seed)
     events = [Event(*attack, start + (end - start) * (0.4 + n / 8), 600) for n, attack in enumerate(ATTACKS)]
-    others = list(site.run(end, events))
-    (folder / SITE_ATTACKS).write_bytes(b"".join(lines(others)))
+    others = site.run(end, [*events, Event(*LIE, start + (end - start) * 0.78, 1500)])
+    write_log(folder / SITE_ATTACKS, others)
     return sorted([*live, *others], key=lambda sample: sample.time)
 
 
-def write_site(folder: Path, until: float, seed: int) -> Site:
-    """Write its recording, and return the site as it stands then."""
-    site = Site(until - _SITE_DAYS * DAY, seed)
-    (folder / SITE_RECORDING).write_bytes(b"".join(lines(list(site.run(until)))))
+def write_site(folder: Path, until: float, seed: int) -> WholeSite:
+    """Write its log, and return the site as it stands then."""
+    site = WholeSite(until - _SITE_DAYS * DAY, seed)
+    write_log(folder / SITE_LOG, site.run(until))
     return site
 
 
@@ -68,7 +73,7 @@ def claim(folder: Path) -> None:
             HISTORY,
             NORMAL_RECORDING,
             ATTACK_RECORDING,
-            SITE_RECORDING,
+            SITE_LOG,
             SITE_ATTACKS,
             RUN,
             MODEL,
@@ -93,6 +98,14 @@ def write_history(path: Path, samples: Sequence[Sample]) -> None:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(["timestamp", *samples[0].readings, LABEL])
         table.writerows([format_time(each.time), *each.readings.values(), each.state] for each in samples)
+
+
+def write_log(path: Path, samples: Sequence[Sample]) -> None:
+    path.write_bytes(b"".join(log_line(Message(each.source, payload(each), each.time)) for each in samples))
+
+
+def payload(sample: Sample) -> bytes:
+    return msgspec.json.encode({"timestamp": sample.time, **sample.readings})
 
 
 def lines(samples: Sequence[Sample]) -> list[bytes]:

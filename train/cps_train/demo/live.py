@@ -19,9 +19,10 @@ from cps_edge.input.clock import format_time
 from cps_edge.mqtt.client import Client
 from cps_edge.mqtt.settings import BrokerSettings
 from cps_edge.shell import command_line
-from cps_train.demo.files import GATEWAY_LOG, MODEL, lines
+from cps_train.demo.files import GATEWAY_LOG, MODEL, payload
 from cps_train.demo.scenario import NORMAL, Sample
 from cps_train.demo.site import COLD_STORE
+from cps_train.demo.waterworks import CONTROLLER, TOWER
 
 _PATIENCE = 60
 _SECONDS_A_RECORD = 0.002
@@ -100,18 +101,22 @@ def _show(client: Client, listener: Listener, samples: Sequence[Sample]) -> None
                 print(f"{_clock(alert.time):<10}{alert.source:<20}{_describe(alert)}", flush=True)
         shown = len(listener.alerts)
 
-    for sent, (sample, line) in enumerate(zip(samples, lines(samples), strict=True)):
+    sent = 0
+    for sample in samples:
         if sample.state != states.get(sample.source, NORMAL):
             catch_up(sent)
             states[sample.source] = sample.state
             print(f"{_clock(format_time(sample.time)):<10}{sample.source:<18}{sample.state}", flush=True)
-        client.publish(sample.source, line)
+        client.publish(sample.source, payload(sample))
+        sent += sample.source != CONTROLLER  # A command has no verdict.
         client.sleep(_SECONDS_A_RECORD)
-    catch_up(len(samples))
+    catch_up(sent)
 
 
 def _describe(alert: Alert) -> str:
-    return "closed" if alert.state == "close" else f"ALERT, {alert.severity}: {', '.join(alert.fields[:3])}"
+    if alert.state == "close":
+        return f"closed as {alert.pattern}"
+    return f"ALERT, {alert.severity}, {alert.pattern}: {', '.join(alert.fields[:3])}"
 
 
 def _show_outcome(samples: Sequence[Sample], listener: Listener) -> None:
@@ -128,6 +133,9 @@ def _show_outcome(samples: Sequence[Sample], listener: Listener) -> None:
         still_open[alert.source] += {"open": 1, "update": 0, "close": -1}[alert.state]
     print(f"\n{len(found & attacks)} of {len(attacks)} attacks opened an alert.")
     print(f"Further alerts as a device came back from one: {trailing}. Alerts in normal running: {false}.")
+    if lie := next((each for each in listener.alerts if each.source == TOWER and each.reasons), None):
+        print("The tower's false level stays within its usual range. The devices around it expose it:")
+        print(f"  {lie.pattern}: {lie.reasons[0].detail}")
     warm = (each for each in listener.verdicts if each.source == COLD_STORE and each.attack)
     if flagged := [each for each in warm if truth[each.source, each.time] != NORMAL]:
         print("The cold store's temperature would be ordinary in any other room. One of its verdicts:")

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from cps_edge.input.recording import recording_line
 from cps_edge.mqtt.client import Client
 from cps_edge.mqtt.settings import BrokerSettings
 from cps_export.orders import write_new_key
@@ -14,12 +13,13 @@ from cps_train.demo import files
 from cps_train.demo.live import Listener, gateway, state_folder
 from cps_train.demo.scenario import NORMAL
 from cps_train.demo.site import ATTACKS, BOILER, Event
+from cps_train.demo.waterworks import LIE
 
 SPEED = 40
 """The site starts in the past, and runs so many times as fast until it has caught up with the clock."""
 FALSE_ALERT = BOILER, "descaling"
-_EVENTS = ATTACKS[1], FALSE_ALERT, *ATTACKS[::2]
-_MINUTES_TO_EVENTS = 10, 25, 60, 120
+_EVENTS = ATTACKS[1], FALSE_ALERT, ATTACKS[0], LIE, ATTACKS[2]
+_MINUTES_TO_EVENTS = 10, 25, 60, 90, 120
 _EVENT_SECONDS = 900
 _ROUND_SECONDS = 3 * 3600
 _CONFIG = "status_seconds = 1\n\n[alerts]\npublish_evidence = true\n"
@@ -27,7 +27,7 @@ _CONFIG = "status_seconds = 1\n\n[alerts]\npublish_evidence = true\n"
 
 class Shift:
     def __init__(self, folder: Path, seed: int) -> None:
-        """Writes the recording of the days before it."""
+        """Writes the log of the days before it."""
         self._folder, self._start = folder, time.time() - _ROUND_SECONDS
         files.claim(folder)
         self._site = files.write_site(folder, self._start, seed)
@@ -87,7 +87,7 @@ class Shift:
                 truth = "harmless work, so its alert is false" if harmless else "an attack"
                 print(f"{sample.source}: {sample.state} begins. It is {truth}.", flush=True)
             states[sample.source] = sample.state
-            client.publish(sample.source, recording_line(sample.readings, sample.time, sample.source))
+            client.publish(sample.source, files.payload(sample))
 
 
 def _changed(path: Path) -> float | None:

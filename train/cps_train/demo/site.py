@@ -21,6 +21,10 @@ class Event:
     seconds: float
 
 
+def state_of(source: str, time: float, events: Iterable[Event]) -> str:
+    return next((e.name for e in events if e.source == source and 0 <= time - e.start < e.seconds), NORMAL)
+
+
 class Device:
     period: float
 
@@ -122,7 +126,5 @@ class Site:
             time, name = self._due[0]
             device = self.devices[name]
             heapq.heapreplace(self._due, (round(time + device.period, 3), name))
-            state = next(
-                (e.name for e in events if e.source == name and 0 <= time - e.start < e.seconds), NORMAL
-            )
+            state = state_of(name, time, events)
             yield Sample(time, device.read(time, state), state, name)

@@ -55,6 +55,8 @@ def _carries_commands(topic: str, own: Traffic, busiest: Traffic, alone: bool) -
         return is_command_topic(topic)
     times = own.times(None)
     polled = _is_polled(times) and np.median(np.diff(times)) < _SLOWEST_POLL
+    # A tank that fills and empties at an even pace has its pump started and stopped like clockwork.
+    polled = polled and own.toggles < _POLLED_SHARE * own.count
     rare = own.count < _FEW_COMMANDS if alone else own.count < _COMMAND_SHARE * busiest.count
     return rare and not polled and own.count > 0
 

@@ -40,6 +40,9 @@ class Traffic:
     """The first few sets of fields that came together."""
     leads: list[float] = field(default_factory=list)
     """For the first few, how far their own time was ahead of their arrival."""
+    toggles: int = 0
+    """How many messages undid the one before, as a stop undoes a start."""
+    _latest: tuple[object, object] = None, None
     _last: dict[str, Any] = field(default_factory=dict)
     _partial: Counter[str] = field(default_factory=Counter)
     _changed: Counter[str] = field(default_factory=Counter)
@@ -67,6 +70,8 @@ class Traffic:
             self._partial.update(values.keys())
             self._changed.update(name for name, value in values.items() if self._last.get(name) != value)
         self._last.update(values)
+        self.toggles += self._latest[0] == values != self._latest[1]
+        self._latest = self._latest[1], values
 
     @property
     def has_clock(self) -> bool:
