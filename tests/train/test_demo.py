@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cps_edge.input.settings import InputSettings
 from cps_train.cli.main import main
-from cps_train.demo.files import write_history
+from cps_train.demo.files import write_history, write_log
 from cps_train.demo.scenario import TRAINED_ATTACKS, UNTRAINED_ATTACK, Scenario
+from cps_train.demo.waterworks import CONTROLLER, Waterworks
+from cps_train.plan.draw import draw_plan
 
 
 @pytest.fixture(scope="module")
@@ -90,3 +93,9 @@ def test_the_demo_catches_every_attack_and_ends_by_itself(tmp_path):
     assert "Alerts in normal running: 0." in done.stdout
     assert "Stopped after" in (tmp_path / "cps-demo/gateway.log").read_text()
     assert "sensors/boiler" in (tmp_path / "cps-demo/run/report.html").read_text("utf-8")
+
+
+def test_a_controller_that_switches_like_clockwork_is_not_taken_for_a_polled_sensor(tmp_path):
+    write_log(tmp_path / "site.jsonl", list(Waterworks(1.8e9).run(1.8e9 + 2 * 86_400)))
+    routes = draw_plan([tmp_path / "site.jsonl"], InputSettings()).plan.routes
+    assert [topic for route in routes if route.command for topic, _ in route.topics] == [CONTROLLER]

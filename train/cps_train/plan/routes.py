@@ -54,9 +54,9 @@ def _carries_commands(topic: str, own: Traffic, busiest: Traffic, alone: bool) -
     if not is_command_topic(topic) or topic.startswith(SPARKPLUG_TOPICS):
         return is_command_topic(topic)
     times = own.times(None)
-    polled = _is_polled(times) and np.median(np.diff(times)) < _SLOWEST_POLL
     # A tank that fills and empties at an even pace has its pump started and stopped like clockwork.
-    polled = polled and own.toggles < _POLLED_SHARE * own.count
+    switched = own.toggles >= _POLLED_SHARE * own.count
+    polled = not switched and _is_polled(times) and np.median(np.diff(times)) < _SLOWEST_POLL
     rare = own.count < _FEW_COMMANDS if alone else own.count < _COMMAND_SHARE * busiest.count
     return rare and not polled and own.count > 0
 
