@@ -13,7 +13,7 @@ from cps_edge.input.record import Message
 from cps_edge.input.recording import recording_line
 from cps_train.demo.scenario import TRAINED_ATTACKS, UNTRAINED_ATTACK, Sample, Scenario
 from cps_train.demo.site import ATTACKS, Event
-from cps_train.demo.waterworks import LIE, WholeSite
+from cps_train.demo.waterworks import LIE, LIE_SECONDS, WholeSite
 
 HISTORY, NORMAL_RECORDING, ATTACK_RECORDING = "history.csv", "normal.jsonl", "attacks.jsonl"
 SITE_LOG, SITE_ATTACKS = "site.jsonl", "site-attacks.jsonl"
@@ -53,7 +53,7 @@ def write_files(folder: Path, seed: int) -> list[Sample]:
     start, end = live[0].time, live[-1].time
     site = write_site(folder, start, seed)
     events = [Event(*attack, start + (end - start) * (0.4 + n / 8), 600) for n, attack in enumerate(ATTACKS)]
-    others = site.run(end, [*events, Event(*LIE, start + (end - start) * 0.78, 1500)])
+    others = site.run(end, [*events, Event(*LIE, start + (end - start) * 0.62, LIE_SECONDS)])
     write_log(folder / SITE_ATTACKS, others)
     return sorted([*live, *others], key=lambda sample: sample.time)
 

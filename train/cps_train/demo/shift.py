@@ -13,13 +13,13 @@ from cps_train.demo import files
 from cps_train.demo.live import Listener, gateway, state_folder
 from cps_train.demo.scenario import NORMAL
 from cps_train.demo.site import ATTACKS, BOILER, Event
-from cps_train.demo.waterworks import LIE
+from cps_train.demo.waterworks import LIE, LIE_SECONDS
 
 SPEED = 40
 """The site starts in the past, and runs so many times as fast until it has caught up with the clock."""
 FALSE_ALERT = BOILER, "descaling"
 _EVENTS = ATTACKS[1], FALSE_ALERT, ATTACKS[0], LIE, ATTACKS[2]
-_MINUTES_TO_EVENTS = 10, 25, 60, 90, 120
+_MINUTES_TO_EVENTS = 10, 25, 60, 70, 120
 _EVENT_SECONDS = 900
 _ROUND_SECONDS = 3 * 3600
 _CONFIG = "status_seconds = 1\n\n[alerts]\npublish_evidence = true\n"
@@ -78,7 +78,7 @@ class Shift:
     def _publish(self, client: Client, until: float, states: dict[str, str]) -> None:
         round_start = until - (until - self._start) % _ROUND_SECONDS
         events = [
-            Event(*event, round_start + 60 * minutes, _EVENT_SECONDS)
+            Event(*event, round_start + 60 * minutes, LIE_SECONDS if event == LIE else _EVENT_SECONDS)
             for event, minutes in zip(_EVENTS, _MINUTES_TO_EVENTS, strict=True)
         ]
         for sample in self._site.run(until, events):

@@ -12,7 +12,8 @@ from cps_train.demo.site import Event, Site, state_of
 PUMP, TOWER, OUTLET, GAUGE = (f"sensors/{name}" for name in ("pump", "tower", "outlet", "gauge"))
 CONTROLLER = "controllers/pump"
 LIE = TOWER, "false-level"
-"""The level is reported to move at half its true pace, so it never leaves its usual range."""
+"""The reported level falls ever further behind the true one, and so never leaves its usual range."""
+LIE_SECONDS = 2700
 
 _STEP = 30  # s
 _TURNS = (PUMP, TOWER, OUTLET, GAUGE)
@@ -29,7 +30,7 @@ class Waterworks:
 
     def __init__(self, start: float, seed: int = 0) -> None:
         self._random, self._start, self._steps = Random(seed), start, 0
-        self._level = self._reported = 4.5
+        self._level, self._error = 4.5, 0.0
         self._swing, self._running = 0.0, 0
 
     def run(self, until: float, events: Iterable[Event] = ()) -> Iterator[Sample]:
@@ -50,10 +51,10 @@ class Waterworks:
         pumped = self._running * (110 - 2 * self._level)
         rise = (pumped - demand) * _STEP / 3600 / _AREA
         self._level += rise
-        self._reported = self._reported + rise / 2 if lying else self._level
+        self._error = self._error + math.copysign(rise / 2, self._error or -rise) if lying else 0.0
         return {
             PUMP: {"running": self._running, "flow": round(pumped + self._running * noise(0, 0.5), 1)},
-            TOWER: {"level": round(self._reported + noise(0, 0.01), 2)},
+            TOWER: {"level": round(self._level + self._error + noise(0, 0.01), 2)},
             OUTLET: {"flow": round(demand + noise(0, 0.4), 1)},
             GAUGE: {"pressure": round(2 + self._level / 10 - demand / 2000 + noise(0, 0.002), 3)},
         }
