@@ -1,108 +1,131 @@
-"""Print the CPU that a message costs: cps-edge beside plain scripts and Node-RED, for docs/performance.md.
+"""Print cps-edge's CPU and latency beside those of plain scripts, for docs/performance.md.
 
-python benchmarks/gateway/compare.py FOLDER
+python benchmarks/gateway/compare.py FOLDER {devices,gas-2014,latency}
 
-FOLDER comes from prepare.py. It needs Linux, mosquitto and its clients, and a quiet machine. Node-RED is
-included once `npm install --ignore-scripts` has been run in benchmarks/gateway/node-red.
+FOLDER comes from prepare.py. It needs Linux, mosquitto and its clients, River, and a quiet machine.
+`gas-2014 --all` adds the usual script, and Node-RED once `npm install --ignore-scripts` has been run in
+benchmarks/gateway/node-red.
 """
 
 import argparse
 import statistics
-import subprocess
-import time
 from collections import defaultdict
-from itertools import islice
+from collections.abc import Callable
+from itertools import islice, repeat
 from pathlib import Path
 
-from rig import ECHO, GATEWAY, HERE, NODE_RED, ONE_THREAD, USUAL, Rig, heading, row
+import devices
+import numpy as np
+from rig import ECHO, GATEWAY, HERE, NODE_RED, ONE_THREAD, RIVER, TOPIC, USUAL, Rig, heading, row
 
 from cps_edge.tools.bench import machine
-from cps_edge.tools.bench.round_trip import Load, Subject
+from cps_edge.tools.bench.round_trip import Load
 from cps_edge.tools.bench.traffic import numbered
 
-RATE, WARM_UP = 100, 2_000
-FLOOD = 10_619
-"""All of gas-2014."""
-STRETCHES, STRETCH = 20, 25
-CASES = ("alone, QoS 0", "alone, QoS 1", "flood, QoS 0", "flood, QoS 1")
-GAS, SITE = "gas-2014", "site"
-SUBJECTS = [
-    (USUAL, GAS),
-    (ONE_THREAD, GAS),
-    (NODE_RED, GAS),
-    (ECHO, GAS),
-    (GATEWAY, GAS),
-    (ECHO, SITE),
-    (GATEWAY, SITE),
-]
-RATIOS = [
-    ((GATEWAY, GAS), (ONE_THREAD, GAS)),
-    ((GATEWAY, GAS), (USUAL, GAS)),
-    ((GATEWAY, GAS), (NODE_RED, GAS)),
-    ((GATEWAY, SITE), (ECHO, SITE)),
-]
+Figures = dict[str, float]
+GAS, SITE = "gas-2014", "devices"
+DEVICES = 200
+WARM_UP_STEPS, FLOOD_STEPS = 260, 100
+"""HalfSpaceTrees begins to score after 250 records."""
+GAS_WARM_UP, GAS_FLOOD = 2_000, 15_924
+"""The flood is the file one and a half times."""
+STRETCHES, STRETCH, ALONE_RATE = 20, 25, 100
+SECONDS_BY_RATE = {10: 10, 100: 4, 1_000: 3}
 
 
-def flood(rig: Rig, subject: Subject, lines: list[bytes], qos: int) -> None:
-    """Send as fast as `mosquitto_pub` does, and wait for every answer."""
-    broker = ["-h", "127.0.0.1", "-p", str(rig.port), "-q", str(qos)]
-    count = ["-t", subject.answers, "-C", str(len(lines)), "-W", "120"]
-    with subprocess.Popen(["mosquitto_sub", *broker, *count], stdout=subprocess.DEVNULL) as listener:
-        time.sleep(0.2)
-        publisher = ["mosquitto_pub", *broker, "-t", subject.input_topic, "-l"]
-        subprocess.run(publisher, input=b"\n".join(lines) + b"\n", check=True)
-    assert listener.returncode == 0, "not every message was answered"
-
-
-def measure(rig: Rig, program: str, data: str, qos: int) -> dict[str, float]:
-    records = rig.records(data)
-    if data == GAS:
-        # Its attacks come in blocks, so the messages that go alone are stretches from all over the file.
-        starts = range(0, FLOOD - STRETCH, FLOOD // STRETCHES)
-        records = (
-            records[-WARM_UP:] + records + [each for at in starts for each in records[at : at + STRETCH]]
-        )
-    payloads = numbered(records)
-    with rig.broker() as client, rig.subject(program, data, qos) as subject:
-        flood(rig, subject, list(islice(payloads, WARM_UP)), qos)  # Until hot code has been specialised.
+def flood_of_devices(rig: Rig, program: str, qos: int) -> Figures:
+    records, count = rig.records(SITE), DEVICES * FLOOD_STEPS
+    with rig.broker(), rig.subject(program, SITE, qos) as subject:
+        rig.flood(subject, list(devices.messages(records, DEVICES, range(WARM_UP_STEPS))), qos)
+        messages = list(devices.messages(records, DEVICES, range(WARM_UP_STEPS, WARM_UP_STEPS + FLOOD_STEPS)))
         start = machine.cpu_seconds(subject.pid)
-        flood(rig, subject, list(islice(payloads, FLOOD)), qos)
-        flooded = machine.cpu_seconds(subject.pid) - start
-        load = Load(client, subject, payloads, qos)
-        start = machine.cpu_seconds(subject.pid)
-        latencies = load.paced(STRETCHES * STRETCH / RATE, RATE)
-        alone = machine.cpu_seconds(subject.pid) - start
+        answers = rig.flood(subject, messages, qos)
         return {
-            f"alone, QoS {qos}": alone / len(latencies) * 1e6,
-            f"flood, QoS {qos}": flooded / FLOOD * 1e6,
-            f"latency, QoS {qos}": statistics.median(latencies) * 1e3,
-            "memory": machine.memory_mb(subject.pid),
+            "Flood, CPU µs": (machine.cpu_seconds(subject.pid) - start) / answers * 1e6,
+            "Lost": count - answers,
+            "Peak MB": machine.memory_mb(subject.pid),
         }
+
+
+def gas_pipeline(rig: Rig, program: str, qos: int) -> Figures:
+    records = rig.records(GAS)
+    # Its attacks come in blocks, so the messages that go alone are stretches from all over the file.
+    starts = range(0, len(records) - STRETCH, len(records) // STRETCHES)
+    stretches = [each for at in starts for each in records[at : at + STRETCH]]
+    payloads = numbered(records[-GAS_WARM_UP:] + (2 * records)[:GAS_FLOOD] + stretches)
+    messages = zip(repeat(TOPIC), payloads)
+    with rig.broker(), rig.subject(program, GAS, qos) as subject:
+        rig.flood(subject, list(islice(messages, GAS_WARM_UP)), qos)  # Until hot code has been specialised.
+        start = machine.cpu_seconds(subject.pid)
+        answers = rig.flood(subject, list(islice(messages, GAS_FLOOD)), qos)
+        flooded = machine.cpu_seconds(subject.pid) - start
+        with rig.client() as client:
+            load, start = Load(client, subject, messages, qos), machine.cpu_seconds(subject.pid)
+            latencies = load.paced(STRETCHES * STRETCH / ALONE_RATE, ALONE_RATE)
+        return {
+            "Flood, CPU µs": flooded / answers * 1e6,
+            "Alone, CPU µs": (machine.cpu_seconds(subject.pid) - start) / len(latencies) * 1e6,
+            "Lost": GAS_FLOOD - answers,
+            "Peak MB": machine.memory_mb(subject.pid),
+        }
+
+
+def round_trips(rig: Rig, program: str, data: str, qos: int) -> Figures:
+    records, figures = rig.records(data), {}
+    if data == GAS:
+        messages, warm_up = zip(repeat(TOPIC), numbered(records)), GAS_WARM_UP
+    else:
+        messages, warm_up = devices.messages(records, DEVICES, range(1_000)), DEVICES * WARM_UP_STEPS
+    with rig.broker(), rig.subject(program, data, qos) as subject:
+        rig.flood(subject, list(islice(messages, warm_up)), 0)
+        with rig.client() as client:
+            load = Load(client, subject, messages, qos)
+            for rate, seconds in SECONDS_BY_RATE.items():
+                p50, p99 = np.percentile(load.paced(seconds, rate), [50, 99]) * 1e3
+                figures |= {f"{rate:,}/s, p50 ms": p50, f"{rate:,}/s, p99 ms": p99}
+    return figures
+
+
+def compare(title: str, programs: list[str], measure: Callable[[str], Figures], rounds: int) -> None:
+    """The programs take turns, so that a change in the machine's speed meets them all."""
+    runs: dict[str, dict[str, list[float]]] = {each: defaultdict(list) for each in [*programs, GATEWAY]}
+    for program in list(runs) * rounds:
+        for name, figure in measure(program).items():
+            runs[program][name].append(figure)
+    table = {
+        program: {name: (max if name == "Lost" else statistics.median)(each) for name, each in run.items()}
+        for program, run in runs.items()
+    }
+    ours = table[GATEWAY]
+    heading(title, *ours)
+    for program, figures in table.items():
+        row(program, *(f"{each:,.{1 if name.endswith('ms') else 0}f}" for name, each in figures.items()))
+    for program in programs:
+        ratios = ("" if name == "Lost" else f"{ours[name] / table[program][name]:.2f}" for name in ours)
+        row(f"Ratio to {program}", *ratios)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of so many")
+    parser.add_argument("benchmark", choices=[SITE, GAS, "latency"])
+    parser.add_argument("--qos", type=int, choices=[0, 1], default=0)
+    parser.add_argument("--rounds", type=int, default=1, help="each figure is the median of so many")
+    parser.add_argument("--data", choices=[GAS, SITE], default=GAS, help="for latency")
+    parser.add_argument("--all", action="store_true")
     args = parser.parse_args()
-    subjects = [each for each in SUBJECTS if each[0] != NODE_RED or (HERE / "node-red/node_modules").exists()]
-    rig, runs = Rig(args.folder), defaultdict(list)
-    for qos in (0, 1) * args.rounds:
-        for subject in subjects:
-            for name, figure in measure(rig, *subject, qos).items():
-                runs[subject, name].append(figure)
-    median = {key: statistics.median(figures) for key, figures in runs.items()}
-
+    rig, qos = Rig(args.folder), args.qos
+    data = args.data if args.benchmark == "latency" else args.benchmark
+    programs = [ECHO, ONE_THREAD if data == GAS else RIVER]
+    if args.all and data == GAS:
+        programs += [USUAL, *[NODE_RED] * (HERE / "node-red/node_modules").exists()]
+    measure = {
+        SITE: lambda program: flood_of_devices(rig, program, qos),
+        GAS: lambda program: gas_pipeline(rig, program, qos),
+        "latency": lambda program: round_trips(rig, program, data, qos),
+    }[args.benchmark]
     print(machine.board_name())
-    heading("CPU µs a message", *CASES, "Median latency at QoS 1, ms", "Peak memory, MB")
-    for each in subjects:
-        cpu = (f"{median[each, case]:,.0f}" for case in CASES)
-        row(", ".join(each), *cpu, f"{median[each, 'latency, QoS 1']:.1f}", f"{median[each, 'memory']:.0f}")
-    heading("Ratio of CPU", *CASES)
-    for ours, theirs in RATIOS:
-        if theirs in subjects:
-            ratios = (f"{median[ours, case] / median[theirs, case]:.2f}" for case in CASES)
-            row(f"{', '.join(ours)} to {theirs[0]}", *ratios)
+    compare(f"{data}, QoS {qos}", programs, measure, args.rounds)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""Print the gateway's memory by the number of devices, its start and its idle cost, for docs/performance.md.
+"""Print the gateway's peak memory on a large site, its start and its idle cost, for docs/performance.md.
 
-python benchmarks/gateway/memory.py FOLDER
+python benchmarks/gateway/memory.py FOLDER {known,unknown,idle}
 
-FOLDER comes from prepare.py. It needs Linux and mosquitto.
+FOLDER comes from prepare.py. It needs Linux, and mosquitto and its clients. The gateway has its default
+settings. Its model has a baseline for each `known` device, and for none of the `unknown` ones.
 """
 
 import argparse
@@ -11,75 +12,71 @@ import statistics
 import time
 from pathlib import Path
 
-from rig import GATEWAY, TOPIC, VERDICTS, Rig, heading, row
+import devices
+from rig import GATEWAY, Rig, heading, row
 
-from cps_edge.mqtt.client import Client
 from cps_edge.tools.bench import machine
 
-DATA = "pipeline"
-RECORDS = 300
-"""By then a source has all of the past that it keeps."""
-AT_ONCE = 250
+DATA = "devices"
 
 
-def serve(rig: Rig, devices: int, records: int, settings: str) -> tuple[float, dict, set[str]]:
-    """Peak memory, the last status and the labels of the alerts, once each device has sent its records."""
-    with rig.broker() as client, rig.subject(GATEWAY, DATA, settings=settings) as subject:
-        client.subscribe([VERDICTS, "cps/+/status", "cps/+/alerts"])
-        others = []
-        for payload in rig.records(DATA)[:records]:
-            for first in range(0, devices, AT_ONCE):
-                topics = [f"sensors/line{each}" for each in range(first, min(first + AT_ONCE, devices))]
-                others += exchange(client, topics, payload)
+def serve(rig: Rig, count: int, known: bool, steps: int) -> None:
+    model = f"{DATA}-{count}" if known else f"{DATA}-prototypes"
+    if known:
+        devices.write_model(rig.folder / f"{DATA}-prototypes.onnx", count, rig.folder / f"{model}.onnx")
+    records, answers = rig.records(DATA), 0
+    with rig.broker(), rig.subject(GATEWAY, model) as subject, rig.client() as client:
+        client.subscribe(["cps/+/status", "cps/+/alerts"])
+        for step in range(steps):
+            messages = devices.messages(records, count, range(step, step + 1))
+            answers += rig.flood(subject, [(topic + "x" * (not known), each) for topic, each in messages], 0)
+            client.sleep(0.01)
         client.sleep(6)
-        others += client.receive(0)
-        status = next(json.loads(each.payload) for each in reversed(others) if each.topic.endswith("status"))
-        alerts = {json.loads(each.payload)["label"] for each in others if each.topic.endswith("alerts")}
-        return machine.memory_mb(subject.pid), status, alerts
-
-
-def exchange(client: Client, topics: list[str], payload: bytes) -> list:
-    """Wait for a verdict on each topic's record. Returns whatever else came."""
-    for topic in topics:
-        client.publish(topic, payload, qos=0)
-    missing, others = len(topics), []
-    while missing > 0:
-        messages = client.receive(60)
-        assert messages, "a record got no verdict"
-        others += [each for each in messages if "/verdicts/" not in each.topic]
-        missing -= sum("/verdicts/" in each.topic for each in messages)
-    return others
+        heard, memory = client.receive(0), machine.memory_mb(subject.pid)
+    status = next(json.loads(each.payload) for each in reversed(heard) if each.topic.endswith("status"))
+    alerts = {json.loads(each.payload)["label"] for each in heard if each.topic.endswith("alerts")}
+    figures = {
+        "Devices": f"{count:,} {'known' if known else 'unknown'}",
+        "Model, MB": f"{(rig.folder / f'{model}.onnx').stat().st_size / 1e6:.1f}",
+        "With their past": f"{status['counters']['streams']:,}",
+        "Lost": count * steps - answers,
+        "Peak MB": memory,
+        "Alerts": ", ".join(sorted(alerts)) or "none",
+    }
+    heading(*figures)
+    row(*figures.values())
 
 
 def start_seconds(rig: Rig) -> float:
-    with rig.broker() as client:
-        client.subscribe([VERDICTS])
+    with rig.broker(), rig.client() as client:
+        client.subscribe(["cps/+/verdicts/#"])
         start = time.perf_counter()
         with rig.subject(GATEWAY, DATA):
-            exchange(client, [TOPIC], rig.records(DATA)[0])
+            client.publish(devices.name(0), rig.records(DATA)[0])
+            assert client.receive(60), "a record got no verdict"
             return time.perf_counter() - start
 
 
 def idle_share(rig: Rig, seconds: float = 20) -> float:
-    with rig.broker() as client, rig.subject(GATEWAY, DATA) as subject:
+    with rig.broker(), rig.subject(GATEWAY, DATA) as subject:
         before = machine.cpu_seconds(subject.pid)
-        client.sleep(seconds)
+        time.sleep(seconds)
         return (machine.cpu_seconds(subject.pid) - before) / seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--devices", type=int, nargs="+", default=[1, 1_000, 4_000])
+    parser.add_argument("benchmark", choices=["known", "unknown", "idle"])
+    parser.add_argument("--devices", type=int, default=10_000)
+    parser.add_argument("--records", type=int, default=70, help="that each device sends; at most 1,000")
     args = parser.parse_args()
     rig = Rig(args.folder)
-    heading("Devices", "Followed", "`room_used`", "Peak memory, MB", "Alerts")
-    for devices in args.devices:
-        memory, status, alerts = serve(rig, devices, max(RECORDS, 2_000 // devices), "memory_mb = 400")
-        followed = status["counters"]["streams"]
-        row(f"{devices:,}", f"{followed:,}", status["room_used"], memory, ", ".join(sorted(alerts)) or "none")
-    print(f"\nStart to first verdict: {statistics.median(start_seconds(rig) for _ in range(5)):.2f} s")
-    print(f"Idle: {idle_share(rig):.2%} of a core")
+    if args.benchmark == "idle":
+        print(f"Start to first verdict: {statistics.median(start_seconds(rig) for _ in range(5)):.2f} s")
+        print(f"Idle: {idle_share(rig):.2%} of a core")
+    else:
+        serve(rig, args.devices, args.benchmark == "known", args.records)
 
 
 if __name__ == "__main__":

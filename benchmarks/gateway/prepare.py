@@ -1,14 +1,16 @@
 """Write the benchmarks' messages and models: NAME.jsonl and NAME.onnx for each data set, and stock models.
 
-python benchmarks/gateway/prepare.py $CPS_DATA FOLDER
+python benchmarks/gateway/prepare.py $CPS_DATA FOLDER [gas-2014] [devices] [site]
 """
 
 import json
 import lzma
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import devices
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
@@ -44,8 +46,7 @@ def write_stock_models(table: pd.DataFrame, labels: pd.Series, output: Path) -> 
         (output / name).write_bytes(model.SerializeToString())
 
 
-def main(data: Path, output: Path) -> None:
-    output.mkdir(parents=True, exist_ok=True)
+def write_gas(data: Path, output: Path) -> None:
     gas = data / "gas-2014/gas_10_percent.arff.xz"
     with lzma.open(gas, "rt") as file:
         table = pd.DataFrame(loadarff(file)[0]).astype(float)
@@ -54,14 +55,30 @@ def main(data: Path, output: Path) -> None:
     write_stock_models(table, labels, output)
     write_model(output / "gas-2014.onnx", gas, "--preset", "gas-2014")
 
+
+def write_devices(output: Path) -> None:
+    table, fitted = devices.simulate(3_000), output / "devices-prototypes.onnx"
+    history, live = table[: len(table) // 2], table[len(table) // 2 :]
+    history.to_csv(output / "devices.csv", index=False)
+    write_model(fitted, output / "devices.csv", "--source", "source")
+    devices.write_model(fitted, 200, output / "devices.onnx")
+    write_messages(live.to_dict("records"), output / "devices.jsonl", without=("source",))
+
+
+def write_site(output: Path) -> None:
     demo = output / "demo"
     train("demo", "--files-only", "-o", demo)
     write_model(output / "site.onnx", demo / "site.jsonl")
-    write_model(output / "pipeline.onnx", demo / "history.csv", "--label", "state")
-    for name, recording, named_by_topic in (("site", "site", ()), ("pipeline", "normal", ("_source",))):
-        rows = list(map(json.loads, (demo / f"{recording}.jsonl").read_bytes().splitlines()))
-        write_messages(rows, output / f"{name}.jsonl", without=("_version", "id", *named_by_topic))
+    rows = list(map(json.loads, (demo / "site.jsonl").read_bytes().splitlines()))
+    write_messages(rows, output / "site.jsonl", without=("_version", "id"))
+
+
+def main(data: str, folder: str, *names: str) -> None:
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    writers = {"gas-2014": partial(write_gas, Path(data)), "devices": write_devices, "site": write_site}
+    for name in names or writers:
+        writers[name](Path(folder))
 
 
 if __name__ == "__main__":
-    main(*map(Path, sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -29,15 +29,14 @@ _PATIENCE = 30
 
 class Subject(NamedTuple):
     pid: int
-    input_topic: str
     answers: str
 
 
 class Load:
     """Answers are matched to messages by their order, which MQTT keeps."""
 
-    def __init__(self, client: Client, subject: Subject, payloads: Iterator[bytes], qos: int) -> None:
-        self._client, self._subject, self._payloads, self._qos = client, subject, payloads, qos
+    def __init__(self, client: Client, subject: Subject, messages: Iterator[tuple[str, bytes]], qos: int) -> None:
+        self._client, self._subject, self._messages, self._qos = client, subject, messages, qos
         client.subscribe([subject.answers])
 
     def measure(self, seconds: float, rate: float) -> Figures:
@@ -53,9 +52,9 @@ class Load:
             sent = len(sent_at) + len(latencies)
             wait = start + sent / rate - time.perf_counter()
             if sent < total and wait <= 0 and len(sent_at) < BACKLOG:
-                payload = next(self._payloads)
+                topic, payload = next(self._messages)
                 sent_at.append(time.perf_counter())
-                self._client.publish(self._subject.input_topic, payload, self._qos)
+                self._client.publish(topic, payload, self._qos)
             else:
                 answers = len(self._client.receive(wait)) if sent < total and wait > 0 else self._answers()
                 now = time.perf_counter()
@@ -71,8 +70,8 @@ class Load:
         while not messages or time.monotonic() < deadline:
             os.kill(pid, signal.SIGSTOP)
             try:
-                for payload in islice(self._payloads, BACKLOG):
-                    self._client.publish(self._subject.input_topic, payload, self._qos)
+                for topic, payload in islice(self._messages, BACKLOG):
+                    self._client.publish(topic, payload, self._qos)
                 self._client.flush()
             finally:
                 os.kill(pid, signal.SIGCONT)
@@ -92,8 +91,8 @@ class Load:
 
 
 @contextmanager
-def gateway(config: Config) -> Iterator[Subject]:
-    """A real `cps-edge run`, on topics that no other gateway scores and no consumer of alerts expects."""
+def gateway(config: Config) -> Iterator[tuple[Subject, str]]:
+    """A real `cps-edge run` and its input topic, which no other gateway scores."""
     name = f"bench-{os.urandom(4).hex()}"
     topics, input_topic = Outputs(BENCH_PREFIX, name), f"{BENCH_PREFIX}/{name}/input"
     with tempfile.TemporaryDirectory() as folder:
@@ -111,7 +110,7 @@ def gateway(config: Config) -> Iterator[Subject]:
             )
         try:
             _wait_until_online(process, log)
-            yield Subject(process.pid, input_topic, f"{BENCH_PREFIX}/{name}/verdicts/#")
+            yield Subject(process.pid, f"{BENCH_PREFIX}/{name}/verdicts/#"), input_topic
         finally:
             process.terminate()
             process.wait()
