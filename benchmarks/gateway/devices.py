@@ -1,6 +1,6 @@
 """A simulated site of pumps with nine fields each, and models that know any number of them.
 
-Only a few prototypes are simulated and fitted. Each device plays one of them, from its own point in time.
+Only a few prototypes are simulated and fitted. Each device plays one of them.
 """
 
 import json
@@ -12,14 +12,16 @@ import numpy as np
 import onnx
 import pandas as pd
 
+from cps_edge.model.links import LINK_CHECKS
 from cps_edge.model.manifest import METADATA_KEY
 
 PROTOTYPES = 20
+_TOPIC = "sensors/pump"
 _START, _INTERVAL = 1_767_225_600, 10
 
 
 def name(device: int) -> str:
-    return f"sensors/pump{device}"
+    return f"{_TOPIC}{device}"
 
 
 def simulate(steps: int) -> pd.DataFrame:
@@ -54,8 +56,11 @@ def messages(records: list[bytes], devices: int, steps: range) -> Iterator[tuple
     return ((name(each), records[step * PROTOTYPES + each]) for step in steps for each in range(devices))
 
 
-def write_model(fitted: Path, devices: int, output: Path) -> None:
-    """Give each device its prototype's baseline, with slightly different numbers so that none are shared."""
+def write_model(fitted: Path, devices: int, output: Path, *, linked: bool = False) -> None:
+    """Give each device its prototype's baseline, with slightly different numbers so that none are shared.
+
+    `fit` finds that the prototypes vouch for each other. If `linked`, so does each set of their copies.
+    """
     model, generator = onnx.load(fitted), random.Random(0)
 
     def vary(text: str) -> float:
@@ -66,9 +71,15 @@ def write_model(fitted: Path, devices: int, output: Path) -> None:
     (entry,) = (each for each in model.metadata_props if each.key == METADATA_KEY)
     manifest = json.loads(entry.value)
     (kind,) = manifest["kinds"]
-    baselines = [json.dumps(kind["baselines"][name(each)]) for each in range(PROTOTYPES)]
-    kind["baselines"] = {
-        name(each): json.loads(baselines[each % PROTOTYPES], parse_float=vary) for each in range(devices)
-    }
+    if not linked:
+        kind["checks"] = [each for each in kind["checks"] if each["kind"] not in LINK_CHECKS]
+        for baseline in (kind["default"], *kind["baselines"].values()):
+            baseline.update(limits=baseline["limits"][: len(kind["checks"])], witnesses=[], links=[])
+    prototypes = [json.dumps(kind["baselines"][name(each)]) for each in range(PROTOTYPES)]
+    for device in range(devices):
+        baseline = json.loads(prototypes[device % PROTOTYPES], parse_float=vary)
+        for witness in baseline.get("witnesses", ()):
+            witness[0] = name(device - device % PROTOTYPES + int(witness[0].removeprefix(_TOPIC)))
+        kind["baselines"][name(device)] = baseline
     entry.value = json.dumps(manifest, separators=(",", ":"))
     onnx.save(model, output)

@@ -62,6 +62,7 @@ def write_devices(output: Path) -> None:
     history.to_csv(output / "devices.csv", index=False)
     write_model(fitted, output / "devices.csv", "--source", "source")
     devices.write_model(fitted, 200, output / "devices.onnx")
+    devices.write_model(fitted, 200, output / "devices-linked.onnx", linked=True)
     write_messages(live.to_dict("records"), output / "devices.jsonl", without=("source",))
 
 

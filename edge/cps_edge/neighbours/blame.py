@@ -6,6 +6,7 @@ ratio test by which gross errors are found in reconciling plant data.
 """
 
 from collections import defaultdict
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -45,12 +46,24 @@ class _Standing(NamedTuple):
     """Who was blamed for each failed link."""
 
 
+class _Effect(NamedTuple):
+    """How a false field moves the error of a link that uses it."""
+
+    party: str
+    link: Link
+    column: int
+    """The link's place among its party's link checks, counted from the end."""
+    of_level: float
+    of_step: float
+
+
 class Blame:
     def __init__(self, neighbourhood: Neighbourhood) -> None:
         self._around = neighbourhood
         self._standings: dict[str, _Standing] = {}
         self._suspects: dict[str, int] = {}
         """For how many more of its own records each stays one."""
+        self._effects = lru_cache(maxsize=1024)(self._find_effects)
 
     def weigh(self, party: Party, detector: Detector, judgement: Judgement) -> dict[int, str]:
         """By check, the other sources that are behind its failed links."""
@@ -104,20 +117,16 @@ class Blame:
 
     def _fit(self, source: str, field: str, span: int, failed: Link) -> tuple[float, float]:
         """How much of the squared scores around a field its being false would explain, and of one link's."""
-        around, scores, factors, position = self._around, list[float](), [], 0
-        for party in (*filter(None, [around.parties.get(source)]), *around.users.get(source, ())):
-            standing = self._standings.get(party.name)
+        scores, factors, position = list[float](), [], 0
+        for name, link, column, of_level, of_step in self._effects(source, field):
+            standing = self._standings.get(name)
             if standing is None or standing.signed is None:
                 continue
-            first = len(party.kind.checks) - standing.signed.shape[1]
-            for link in party.outline.links:
-                at, inputs = (span, link.check - first), link.involved(party.outline.witnesses)
-                own = [(view, by) for name, used, view, by in inputs if (name, used) == (source, field)]
-                if own and (score := standing.signed.item(at)) == score:
-                    position = len(scores) if link is failed else position
-                    scores.append(score)
-                    sums = [sum(by * of[view] for view, by in own) for of in (_OF_LEVELS, _OF_STEPS)]
-                    factors.append([each / standing.reach.item(at) for each in sums])
+            if (score := standing.signed.item(span, column)) == score:
+                position = len(scores) if link is failed else position
+                scores.append(score)
+                reach = standing.reach.item(span, column)
+                factors.append((of_level / reach, of_step / reach))
         # One pattern is that of an offset, and the other that of moving at the wrong rate.
         patterns = np.array(factors).T
         sizes = patterns @ scores / np.maximum((patterns**2).sum(axis=1), 1e-300)
@@ -126,3 +135,13 @@ class Blame:
         # A field that is odd by its own past as well is twice as likely.
         odds = 2 if standing and field in standing.own else 1
         return odds * float((expected**2).sum()), float(expected[:, position].sum()) / scores[position]
+
+    def _find_effects(self, source: str, field: str) -> list[_Effect]:
+        around, effects = self._around, []
+        for party in (*filter(None, [around.parties.get(source)]), *around.users.get(source, ())):
+            for link in party.outline.links:
+                inputs = link.involved(party.outline.witnesses)
+                if own := [(view, by) for name, used, view, by in inputs if (name, used) == (source, field)]:
+                    sums = (sum(by * of[view] for view, by in own) for of in (_OF_LEVELS, _OF_STEPS))
+                    effects.append(_Effect(party.name, link, link.check - len(party.kind.checks), *sums))
+        return effects
