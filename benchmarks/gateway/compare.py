@@ -1,6 +1,6 @@
 """Print cps-edge's CPU and latency beside those of plain scripts, for docs/performance.md.
 
-python benchmarks/gateway/compare.py FOLDER {devices,gas-2014,latency}
+python benchmarks/gateway/compare.py FOLDER {devices,linked,gas-2014,latency}
 
 FOLDER comes from prepare.py. It needs Linux, mosquitto and its clients, River, and a quiet machine.
 `gas-2014 --all` adds the usual script, and Node-RED once `npm install --ignore-scripts` has been run in
@@ -23,9 +23,9 @@ from cps_edge.tools.bench.round_trip import Load
 from cps_edge.tools.bench.traffic import numbered
 
 Figures = dict[str, float]
-GAS, SITE = "gas-2014", "devices"
+GAS, SITE, LINKED = "gas-2014", "devices", "linked"
 DEVICES = 200
-WARM_UP_STEPS, FLOOD_STEPS = 260, 100
+WARM_UP_STEPS, FLOOD_STEPS = 255, 50
 """HalfSpaceTrees begins to score after 250 records."""
 GAS_WARM_UP, GAS_FLOOD = 2_000, 15_924
 """The flood is the file one and a half times."""
@@ -33,9 +33,9 @@ STRETCHES, STRETCH, ALONE_RATE = 20, 25, 100
 SECONDS_BY_RATE = {10: 10, 100: 4, 1_000: 3}
 
 
-def flood_of_devices(rig: Rig, program: str, qos: int) -> Figures:
+def flood_of_devices(rig: Rig, program: str, model: str, qos: int) -> Figures:
     records, count = rig.records(SITE), DEVICES * FLOOD_STEPS
-    with rig.broker(), rig.subject(program, SITE, qos) as subject:
+    with rig.broker(), rig.subject(program, model, qos) as subject:
         rig.flood(subject, list(devices.messages(records, DEVICES, range(WARM_UP_STEPS))), qos)
         messages = list(devices.messages(records, DEVICES, range(WARM_UP_STEPS, WARM_UP_STEPS + FLOOD_STEPS)))
         start = machine.cpu_seconds(subject.pid)
@@ -108,7 +108,7 @@ def compare(title: str, programs: list[str], measure: Callable[[str], Figures], 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("benchmark", choices=[SITE, GAS, "latency"])
+    parser.add_argument("benchmark", choices=[SITE, LINKED, GAS, "latency"])
     parser.add_argument("--qos", type=int, choices=[0, 1], default=0)
     parser.add_argument("--rounds", type=int, default=1, help="each figure is the median of so many")
     parser.add_argument("--data", choices=[GAS, SITE], default=GAS, help="for latency")
@@ -120,7 +120,8 @@ def main() -> None:
     if args.all and data == GAS:
         programs += [USUAL, *[NODE_RED] * (HERE / "node-red/node_modules").exists()]
     measure = {
-        SITE: lambda program: flood_of_devices(rig, program, qos),
+        SITE: lambda program: flood_of_devices(rig, program, SITE, qos),
+        LINKED: lambda program: flood_of_devices(rig, program, f"{SITE}-{LINKED}", qos),
         GAS: lambda program: gas_pipeline(rig, program, qos),
         "latency": lambda program: round_trips(rig, program, data, qos),
     }[args.benchmark]

@@ -2,7 +2,7 @@
 
 python half_space_trees.py PORT QOS
 
-It needs `pip install river`.
+It needs `pip install ".[benchmark]"`.
 """
 
 import json

@@ -1,9 +1,10 @@
 """Print the gateway's peak memory on a large site, its start and its idle cost, for docs/performance.md.
 
-python benchmarks/gateway/memory.py FOLDER {known,unknown,idle}
+python benchmarks/gateway/memory.py FOLDER {known,linked,unknown,idle}
 
 FOLDER comes from prepare.py. It needs Linux, and mosquitto and its clients. The gateway has its default
 settings. Its model has a baseline for each `known` device, and for none of the `unknown` ones.
+`linked` devices are known, and vouch for each other.
 """
 
 import argparse
@@ -20,10 +21,10 @@ from cps_edge.tools.bench import machine
 DATA = "devices"
 
 
-def serve(rig: Rig, count: int, known: bool, steps: int) -> None:
-    model = f"{DATA}-{count}" if known else f"{DATA}-prototypes"
-    if known:
-        devices.write_model(rig.folder / f"{DATA}-prototypes.onnx", count, rig.folder / f"{model}.onnx")
+def serve(rig: Rig, count: int, relation: str, steps: int) -> None:
+    known, model = relation != "unknown", f"{DATA}-{count}-{relation}"
+    fitted, output = rig.folder / f"{DATA}-prototypes.onnx", rig.folder / f"{model}.onnx"
+    devices.write_model(fitted, count * known, output, linked=relation == "linked")
     records, answers = rig.records(DATA), 0
     with rig.broker(), rig.subject(GATEWAY, model) as subject, rig.client() as client:
         client.subscribe(["cps/+/status", "cps/+/alerts"])
@@ -36,8 +37,8 @@ def serve(rig: Rig, count: int, known: bool, steps: int) -> None:
     status = next(json.loads(each.payload) for each in reversed(heard) if each.topic.endswith("status"))
     alerts = {json.loads(each.payload)["label"] for each in heard if each.topic.endswith("alerts")}
     figures = {
-        "Devices": f"{count:,} {'known' if known else 'unknown'}",
-        "Model, MB": f"{(rig.folder / f'{model}.onnx').stat().st_size / 1e6:.1f}",
+        "Devices": f"{count:,} {relation}",
+        "Model, MB": f"{output.stat().st_size / 1e6:.1f}",
         "With their past": f"{status['counters']['streams']:,}",
         "Lost": count * steps - answers,
         "Peak MB": memory,
@@ -67,16 +68,16 @@ def idle_share(rig: Rig, seconds: float = 20) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("benchmark", choices=["known", "unknown", "idle"])
+    parser.add_argument("benchmark", choices=["known", "linked", "unknown", "idle"])
     parser.add_argument("--devices", type=int, default=10_000)
-    parser.add_argument("--records", type=int, default=70, help="that each device sends; at most 1,000")
+    parser.add_argument("--records", type=int, default=20, help="that each device sends; at most 1,000")
     args = parser.parse_args()
     rig = Rig(args.folder)
     if args.benchmark == "idle":
         print(f"Start to first verdict: {statistics.median(start_seconds(rig) for _ in range(5)):.2f} s")
         print(f"Idle: {idle_share(rig):.2%} of a core")
     else:
-        serve(rig, args.devices, args.benchmark == "known", args.records)
+        serve(rig, args.devices, args.benchmark, args.records)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,8 @@ from cps_edge.model.session import BASELINE, INPUT
 OPSET = 21
 ML_DOMAIN = "ai.onnx.ml"
 _IR_VERSION = 10
+_MANY_COLUMNS = 32
+"""onnxruntime gathers columns number by number but rows whole, so for this many it pays to transpose."""
 
 
 class Graph:
@@ -40,7 +42,11 @@ class Graph:
         self._opsets[domain] = max(version, self._opsets.get(domain, 0))
 
     def columns(self, matrix: str, indices: ArrayLike) -> str:
-        return self.add("Gather", matrix, np.asarray(indices, dtype=np.int32), axis=1)
+        wanted = np.asarray(indices, dtype=np.int32)
+        if wanted.size < _MANY_COLUMNS:
+            return self.add("Gather", matrix, wanted, axis=1)
+        rows = self.add("Gather", self.add("Transpose", matrix, perm=[1, 0]), wanted, axis=0)
+        return self.add("Transpose", rows, perm=[wanted.ndim, *range(wanted.ndim)])
 
     def baseline(self) -> str:
         """The input that has the parameters of each row's source. The graph takes it from now on."""

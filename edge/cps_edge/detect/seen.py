@@ -7,7 +7,7 @@ from zlib import crc32
 
 import numpy as np
 
-from cps_edge.arrays import Floats
+from cps_edge.arrays import FLOAT_BYTES, Floats
 from cps_edge.detect.batch import Batch
 from cps_edge.detect.table import Table
 
@@ -73,15 +73,24 @@ def repeats(batch: Batch, table: Table, windows: Floats) -> Floats:
     whole = ~np.isnan(windows.sum(axis=2))
     sampled = whole & (hashes < 2**32 // _SAMPLED)
     counts, state = np.zeros((count, fields)), table.column("repeats", (fields,))
-    memories = table.column("windows", (fields, _WINDOWS * _WINDOW_MARK), dtype=np.uint8)
-    latest: dict[tuple[int, int], float] = {}
-    for record, field in np.argwhere(sampled).tolist():
-        window, place = windows[record, field], (batch.rows.item(record), field)
+    all_marks = table.column("windows", (fields, _WINDOWS * _WINDOW_MARK), dtype=np.uint8)
+    marks, runs = bytearray(all_marks[batch.sources]), state[batch.sources].ravel().tolist()
+    records, own_fields = sampled.nonzero()
+    chosen, places = windows[records, own_fields], (batch.runs[records] * fields + own_fields).tolist()
+    ordered = np.sort(chosen)
+    varied = ((ordered[:, 1:] != ordered[:, :-1]).sum(axis=1) + 1 > WINDOW / 2).tolist()
+    content, size, found = chosen.tobytes(), WINDOW * FLOAT_BYTES, []
+    for at, place in enumerate(places):
         run = 0.0
-        if len(set(window.tolist())) > WINDOW / 2:
-            memory, mark = memories[place].tobytes(), crc32(window.data).to_bytes(_MARK)[:_WINDOW_MARK]
-            run = latest.get(place, state.item(place)) + 1 if mark in memory else 0.0
-            memories[place].data[:] = memory[_WINDOW_MARK:] + mark
-        counts[record, field] = latest[place] = run
+        if varied[at]:
+            mark = crc32(content[at * size : (at + 1) * size]).to_bytes(_MARK)[:_WINDOW_MARK]
+            start = place * _WINDOWS * _WINDOW_MARK
+            end = start + _WINDOWS * _WINDOW_MARK
+            run = runs[place] + 1 if marks.find(mark, start, end) >= 0 else 0.0
+            marks[start:end] = marks[start + _WINDOW_MARK : end] + mark
+        runs[place] = run
+        found.append(run)
+    counts[records, own_fields] = found
+    all_marks[batch.sources] = np.frombuffer(marks, np.uint8).reshape(-1, *all_marks.shape[1:])
     moving = whole & (windows[:, :, -1] != windows[:, :, -2])
     return np.where(moving, batch.hold(state, counts, sampled)[1], np.nan)
