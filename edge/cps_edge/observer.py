@@ -31,6 +31,8 @@ class Observer:
         self.commands = CommandWatch(model, self.incidents)
         self.batch: Sequence[Result] = ()
         """The records that were judged together with the one that is observed."""
+        self.illustrating = True
+        """Whether alerts get trends, and name their witnesses. That is dear, and opens no incident."""
 
     def observe(self, result: Result, mutes: Sequence[Mute]) -> None:
         record, flag, lessons = result.record, result.flag, self.incidents.lessons
@@ -55,7 +57,7 @@ class Observer:
         outline = detector.baselines.outlines[judgement.baseline]
         if episodes := self.incidents.episodes_of(stream.name, detector.kind, outline, placed=result.placed):
             episodes.heard = record.monotonic
-            account = Account(detector, judgement, record, self._beside) if flag else None
+            account = Account(detector, judgement, record, self._beside) if flag and self.illustrating else None
             changes = episodes.observe(record.time, result.clock, flag, account)
             result.alerts = [*result.alerts, *self.incidents.tell(changes, record.time)]
             self.incidents.release(stream.name)

@@ -5,9 +5,10 @@ the site's table, starts each run from its source's row there, and leaves the ru
 record, one record from each of many sources and a long run from one are the same work, with the same result.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,47 +30,89 @@ def in_waves(rows: Sequence[int], cuts: Sequence[bool]) -> list["Batch"]:
     return [Batch(positions, [rows[each] for each in positions]) for positions in waves]
 
 
+class _Rounds(NamedTuple):
+    """An order with every source's first record, then every second one, and so on.
+
+    With the longest run first, each round is a slice of that order, and its sources are the first few.
+    """
+
+    longest_first: Indices
+    order: Indices
+    restore: Indices
+    """The inverse of `order`."""
+    stages: list[tuple[slice, int]]
+    """The rounds that have the same sources: their slice of the order, and how many sources."""
+
+
+class _Shape:
+    """All that follows from the lengths of a batch's runs."""
+
+    def __init__(self, lengths: tuple[int, ...]) -> None:
+        self.lengths = np.array(lengths)
+        self.ends: Indices = self.lengths.cumsum() - 1
+        self.starts: Indices = self.ends + 1 - self.lengths
+        self.runs: Indices = np.arange(len(lengths)).repeat(self.lengths)
+
+    @cached_property
+    def interleaved(self) -> tuple[Indices, Indices, Indices]:
+        """Places for each source's state and then its records; and for each record, its state's."""
+        heads = self.starts + np.arange(len(self.starts))
+        return heads, np.arange(1, len(self.runs) + 1) + self.runs, heads[self.runs, None]
+
+    @cached_property
+    def rounds(self) -> _Rounds:
+        longest_first = (-self.lengths).argsort(kind="stable")
+        numbers = np.arange(len(self.runs)) - self.starts[self.runs]
+        order = np.lexsort((longest_first.argsort()[self.runs], numbers))
+        stages, start, done, running = [], 0, 0, len(self.lengths)
+        for length, ending in sorted(Counter(self.lengths.tolist()).items()):
+            end = start + (length - done) * running
+            stages.append((slice(start, end), running))
+            start, done, running = end, length, running - ending
+        return _Rounds(longest_first, order, order.argsort(), stages)
+
+
+_shape = lru_cache(maxsize=32)(_Shape)
+"""Small batches keep having the same few, and would spend more on working them out than on their records."""
+
+
 class Batch:
     def __init__(self, positions: list[int], rows: list[int]) -> None:
         """`rows` has each record's row in the table, and `positions` its place among the caller's records."""
-        self.positions = positions
-        self._starts = [at for at, row in enumerate(rows) if not at or row != rows[at - 1]]
-        self._lengths = [
-            end - start for start, end in zip(self._starts, [*self._starts[1:], len(rows)], strict=True)
-        ]
+        lengths = Counter(rows)
+        self.positions, self._shape = positions, _shape(tuple(lengths.values()))
         self.rows: Indices = np.array(rows)
-        self.starts: Indices = np.array(self._starts)
-        self.sources: Indices = self.rows[self.starts]
-        self.ends: Indices = self.starts + self._lengths - 1
-        self.runs: Indices = np.arange(len(self._starts)).repeat(self._lengths)
+        self.sources: Indices = np.array(list(lengths))
+        self.starts, self.ends = self._shape.starts, self._shape.ends
+        self.runs = self._shape.runs
         """For each record, the position of its source in `sources`."""
 
     def lags(self, state: Floats, values: Floats, missed: Indices) -> tuple[Floats, Indices]:
         """The values with their past before them, and where each is. A record that never came is all NaN."""
-        depth = state.shape[1]
+        depth, width = state.shape[1:]
         places = (missed + 1).cumsum() + depth * self.runs + (depth - 1)
-        joined = np.full((places[-1] + 1, values.shape[1]), np.nan)
+        joined = np.full((places[-1] + 1, width), np.nan)
         back = np.arange(-depth, 0)
-        joined[(places - missed)[self.starts, None] + back] = state[self.sources]
+        joined[(places - missed).take(self.starts)[:, None] + back] = state.take(self.sources, 0)
         joined[places] = values
-        state[self.sources] = joined[places[self.ends, None] + (back + 1)]
+        state[self.sources] = joined.take(places.take(self.ends)[:, None] + (back + 1), 0)
         return joined, places
 
     def hold(self, state: Floats, values: Floats, taken: Mask) -> tuple[Floats, Floats]:
         """Sample and hold: the latest value that was taken, before each record and after it."""
-        heads, places, own_heads = self._interleaved
+        heads, places, own_heads = self._shape.interleaved
         joined = np.empty((len(values) + len(heads), values.shape[1]))
-        joined[heads], joined[places] = state[self.sources], values
+        joined[heads], joined[places] = state.take(self.sources, 0), values
         latest = np.maximum.accumulate(np.where(taken, places[:, None], own_heads))
         after = joined[places] = joined[latest, np.arange(values.shape[1])]
-        state[self.sources] = after[self.ends]
-        return joined[places - 1], after
+        state[self.sources] = after.take(self.ends, 0)
+        return joined.take(places - 1, 0), after
 
     def count(self, state: Floats, counted: Mask) -> Floats:
         """How many have been counted, up to and including each record."""
         counts = counted.cumsum(axis=0, dtype=np.float64)
-        counts += (state[self.sources] - (counts - counted)[self.starts])[self.runs]
-        state[self.sources] = counts[self.ends]
+        counts += (state.take(self.sources, 0) - (counts - counted).take(self.starts, 0)).take(self.runs, 0)
+        state[self.sources] = counts.take(self.ends, 0)
         return counts
 
     def average(
@@ -79,57 +122,37 @@ class Batch:
 
         A value with an infinite span is passed over. `caps` bound what the next record starts from.
         """
-        longest_first, order, restore, rounds = self._rounds
-        kept, averages, spans = start[longest_first], values[order], spans[order]
-        low, high = (caps[0][order], caps[1][order]) if caps else (None, None)
-        for part, running in rounds:
-            earlier, step = kept[running], averages[part]
-            step -= earlier
-            step /= spans[part]
-            earlier += step
-            step[...] = earlier
-            if low is not None and high is not None:
-                np.minimum(np.maximum(earlier, low[part], out=earlier), high[part], out=earlier)
+        longest_first, order, restore, stages = self._shape.rounds
+        kept = start.take(longest_first, 0)
+        averages, *given = (each.take(order, 0) for each in (values, spans, *(caps or ())))
+        for part, running in stages:
+            earlier = kept[:running]
+            for step, span, *bounds in _each_round(part, running, averages, *given):
+                step -= earlier
+                step /= span
+                step += earlier
+                earlier = np.minimum(np.maximum(step, bounds[0]), bounds[1]) if bounds else step
+            kept[:running] = earlier
         ends = np.empty_like(kept)
         ends[longest_first] = kept
-        return averages[restore], ends
+        return averages.take(restore, 0), ends
 
     def deadband(self, state: Floats, values: Floats, band: Floats) -> Mask:
         """Which values are further than `band` from the last one that was. `state` must start as infinite."""
-        longest_first, order, restore, rounds = self._rounds
-        sources = self.sources[longest_first]
-        anchors, values, moved = state[sources], values[order], np.empty(values.shape, dtype=bool)
-        for part, running in rounds:
-            own, anchor = values[part], anchors[running]
-            np.copyto(anchor, own, where=np.greater(abs(own - anchor), band, out=moved[part]))
+        longest_first, order, restore, stages = self._shape.rounds
+        sources, moved = self.sources.take(longest_first), np.empty(values.shape, dtype=bool)
+        anchors, values = state.take(sources, 0), values.take(order, 0)
+        for part, running in stages:
+            anchor, bands = anchors[:running], band[None].repeat(running, 0)
+            for own, beyond in _each_round(part, running, values, moved):
+                np.putmask(anchor, np.greater(abs(own - anchor), bands, beyond), own)
         state[sources] = anchors
-        restored: Mask = moved[restore]
-        return restored
+        return moved.take(restore, 0)
 
     def each_run(self) -> Iterator[range]:
-        return (range(start, start + size) for start, size in zip(self._starts, self._lengths, strict=True))
+        return map(range, self.starts.tolist(), (self.ends + 1).tolist())
 
-    @cached_property
-    def _interleaved(self) -> tuple[Indices, Indices, Indices]:
-        """Places for each source's state and then its records; and for each record, its state's."""
-        heads = self.starts + np.arange(len(self.starts))
-        return heads, np.arange(1, len(self.rows) + 1) + self.runs, heads[self.runs, None]
 
-    @cached_property
-    def _rounds(self) -> tuple[Indices, Indices, Indices, list[tuple[slice, slice]]]:
-        """An order with every source's first record, then every second one, and so on; and its inverse.
-
-        With the longest run first, each round is a slice of that order, and its sources are the first few.
-        """
-        lengths = self._lengths
-        longest_first = sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
-        starts, running = [self._starts[each] for each in longest_first], len(lengths)
-        order: list[int] = []
-        rounds = []
-        for number in range(lengths[longest_first[0]]):
-            while lengths[longest_first[running - 1]] <= number:
-                running -= 1
-            rounds.append((slice(len(order), len(order) + running), slice(running)))
-            order += [start + number for start in starts[:running]]
-        ordered = np.array(order)
-        return np.array(longest_first), ordered, ordered.argsort(), rounds
+def _each_round(part: slice, sources: int, *ordered: Array) -> Iterator[tuple[Array, ...]]:
+    """Views of these arrays, for each round of a stage."""
+    return zip(*[each[part].reshape(-1, sources, *each.shape[1:]) for each in ordered], strict=True)

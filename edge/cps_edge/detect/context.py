@@ -43,7 +43,7 @@ class Context:
         for column, each in enumerate(features, len(watched)):
             field = 0 if each.kind in OF_THE_CALENDAR else each.field
             groups.setdefault((each.kind, each.span), []).append((column, field))
-        self._groups = [(FEATURES[kind], span, np.array(own).T) for (kind, span), own in groups.items()]
+        self._groups = [(FEATURES[kind], span, *np.array(own).T) for (kind, span), own in groups.items()]
         held = [(at, e.field) for at, e in enumerate(features, len(watched)) if e.kind in OF_KNOWN_VALUES]
         self._held = np.array(held, dtype=np.intp).reshape(-1, 2).T
         changing = {check.fields[0] for check in checks if check.kind == "change"}
@@ -68,11 +68,11 @@ class Context:
         if plan.repeat:
             rows[:, fields + 1] = np.not_equal(ages(batch, table, "seen", values), NEVER)
         recent, places = batch.lags(state, rows, moments.missed[:, 0].astype(np.intp))
-        past = Past(self._layout, batch, table, moments, (recent[:, :-1], places))
+        past = Past(self._layout, batch, table, moments, (recent, places))
         features = np.empty((len(values), self.width))
         features[:, : self.watched] = past.values
-        for feature, span, (columns, own_fields) in self._groups:
-            features[:, columns] = feature(past, span)[:, own_fields]
+        for feature, span, columns, own_fields in self._groups:
+            features[:, columns] = feature(past, span).take(own_fields, 1)
         columns, own_fields = self._held
         if len(columns):
             features[:, columns] = past.hold("features", features[:, columns], past.known[:, own_fields])[1]

@@ -60,6 +60,7 @@ class Past:
     def __init__(
         self, layout: Layout, batch: Batch, table: Table, moments: Moments, lags: tuple[Floats, Indices]
     ) -> None:
+        """`lags` is from `Batch.lags`, of the watched fields and one column more."""
         self.layout, self.moments, self._batch, self._table = layout, moments, batch, table
         self._joined, self._places = lags
         self.values = self.lag(0)
@@ -70,12 +71,11 @@ class Past:
 
     def lag(self, records: int) -> Floats:
         """NaN where that record lacked the field, or never came."""
-        return self._joined[self._places - records]
+        return self._joined.take(self._places - records, 0)[:, :-1]
 
     def lags(self, records: int) -> Floats:
         """By record, lag and field: so many before each record, the oldest first, and then itself."""
-        lagged: Floats = self._joined[self._places[:, None] + np.arange(-records, 1)]
-        return lagged
+        return self._joined.take(self._places[:, None] + np.arange(-records, 1), 0)[..., :-1]
 
     @cached_property
     def latest(self) -> Latest:
@@ -114,7 +114,7 @@ class Past:
                 )
             state = self._table.column(name, values.shape[1:])
             averages, state[batch.sources] = batch.average(
-                state[batch.sources], np.where(known, values, 0.0), np.where(known, spans, np.inf)
+                state.take(batch.sources, 0), np.where(known, values, 0.0), np.where(known, spans, np.inf)
             )
             self._averages[name] = np.where(known, averages, np.nan)
         return self._averages[name]

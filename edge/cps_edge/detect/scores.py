@@ -68,10 +68,11 @@ class Scores:
         `elapsed` is from `Timeline.season`. A record that has a number there must be its source's first here.
         """
         state = self._averages
-        if len(due := np.flatnonzero(elapsed == elapsed)):
-            self.seasons.advance(batch.rows[due], baselines[due], elapsed[due], state[batch.rows[due]])
-        offsets, band = self._offsets(baselines, errors)[:, None], self.seasons.band[batch.rows]
-        reach = self.baselines.reach[baselines] * band[:, 2:, None]
+        if len(due := (elapsed == elapsed).nonzero()[0]):
+            rows = batch.rows[due]
+            self.seasons.advance(rows, baselines[due], elapsed[due], state.take(rows, 0))
+        offsets, band = self._offsets(baselines, errors)[:, None], self.seasons.band.take(batch.rows, 0)
+        reach = self.baselines.reach.take(baselines, 0) * band[:, 2:, None]
         low, high = band[:, :1], band[:, 1:2]
         skipped = np.isnan(offsets) | aside[:, None, None]
         values = np.where(skipped, np.float32(0), offsets).repeat(len(SPANS), axis=1)
@@ -82,7 +83,7 @@ class Scores:
             return by_span
 
         def accumulate(caps: tuple[Array, Array] | None) -> tuple[Scored, Array]:
-            averages, ends = batch.average(state[batch.sources], values, spans, caps)
+            averages, ends = batch.average(state.take(batch.sources, 0), values, spans, caps)
             np.copyto(averages, np.float32(np.nan), where=skipped)
             averages[:, :1] = offsets
             by_span = score(averages)
@@ -105,7 +106,7 @@ class Scores:
         self._averages[row] = self.seasons.restore(row, seasons)
 
     def _offsets(self, baselines: Indices, errors: Floats) -> Array:
-        offsets = errors - self.baselines.centres[baselines]
+        offsets = errors - self.baselines.centres.take(baselines, 0)
         return np.minimum(np.maximum(offsets, -LARGEST_ERROR), LARGEST_ERROR).astype(np.float32)
 
 

@@ -59,6 +59,7 @@ def measure_coverage(model: Model, rows: Rows) -> dict[str, tuple[Coverage, ...]
     if 4 * fields < len(kind.fields):
         return {}
     pipeline, found = training_pipeline(model), {}
+    pipeline.observer.illustrating = False
     for name, own in wanted.items():
         if (trials := _Trials(pipeline, name, rows.take(own[-_LATEST_ROWS:]), places)).stretches:
             found[name] = tuple(map(trials.coverage, range(fields)))
