@@ -57,7 +57,9 @@ class Observer:
         outline = detector.baselines.outlines[judgement.baseline]
         if episodes := self.incidents.episodes_of(stream.name, detector.kind, outline, placed=result.placed):
             episodes.heard = record.monotonic
-            account = Account(detector, judgement, record, self._beside) if flag and self.illustrating else None
+            account = (
+                Account(detector, judgement, record, self._beside) if flag and self.illustrating else None
+            )
             changes = episodes.observe(record.time, result.clock, flag, account)
             result.alerts = [*result.alerts, *self.incidents.tell(changes, record.time)]
             self.incidents.release(stream.name)

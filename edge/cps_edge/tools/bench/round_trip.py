@@ -35,7 +35,9 @@ class Subject(NamedTuple):
 class Load:
     """Answers are matched to messages by their order, which MQTT keeps."""
 
-    def __init__(self, client: Client, subject: Subject, messages: Iterator[tuple[str, bytes]], qos: int) -> None:
+    def __init__(
+        self, client: Client, subject: Subject, messages: Iterator[tuple[str, bytes]], qos: int
+    ) -> None:
         self._client, self._subject, self._messages, self._qos = client, subject, messages, qos
         client.subscribe([subject.answers])
 
