@@ -105,7 +105,8 @@ def _clue(judgement: Judgement, scoring: Scoring, field: int, culprits: Mapping[
     levels = (at for at, check, _ in using if check.kind in OF_LEVELS and check.fields[0] == field)
     if jump and any(abs(jump) > 2 * baselines.reach[scoring.baseline, 0, :, at].min() for at in levels):
         jump = 0.0
-    strayed = max(abs(scoring.average(index, at) - centre) * e for at, e in enumerate(SPANS)) * stepped
+    spans = SPANS[: scoring.scored.averages.shape[1]] if stepped else ()  # Without a clock there is one.
+    strayed = max((abs(scoring.average(index, at) - centre) * e for at, e in enumerate(spans)), default=0.0)
     witnessed = bool(failed) and all(check.kind in LINK_CHECKS for _, check in failed)
     return Clue(
         _pattern(scoring, field, {check.kind for _, check in failed} or {checks[index].kind}, strayed),

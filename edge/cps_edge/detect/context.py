@@ -43,7 +43,7 @@ class Context:
         for column, each in enumerate(features, len(watched)):
             field = 0 if each.kind in OF_THE_CALENDAR else each.field
             groups.setdefault((each.kind, each.span), []).append((column, field))
-        self._groups = [(FEATURES[kind], span, *np.array(own).T) for (kind, span), own in groups.items()]
+        self._groups = [(FEATURES[kind], span, np.array(own).T) for (kind, span), own in groups.items()]
         held = [(at, e.field) for at, e in enumerate(features, len(watched)) if e.kind in OF_KNOWN_VALUES]
         self._held = np.array(held, dtype=np.intp).reshape(-1, 2).T
         changing = {check.fields[0] for check in checks if check.kind == "change"}
@@ -71,7 +71,7 @@ class Context:
         past = Past(self._layout, batch, table, moments, (recent, places))
         features = np.empty((len(values), self.width))
         features[:, : self.watched] = past.values
-        for feature, span, columns, own_fields in self._groups:
+        for feature, span, (columns, own_fields) in self._groups:
             features[:, columns] = feature(past, span).take(own_fields, 1)
         columns, own_fields = self._held
         if len(columns):

@@ -4,6 +4,7 @@ import logging
 import math
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -67,8 +68,8 @@ def _measure(config: Config, model: Model, args: Namespace) -> dict[str, Figures
         "record path": local.record_path(model, traffic.numbered(records), args.seconds),
     }
     if config.broker:
-        with round_trip.gateway(config) as subject, Client(config) as client:
-            load = round_trip.Load(client, subject, traffic.numbered(records), args.qos)
+        with round_trip.gateway(config) as (subject, topic), Client(config) as client:
+            load = round_trip.Load(client, subject, zip(repeat(topic), traffic.numbered(records)), args.qos)
             stages["round trip"] = load.measure(args.seconds, args.rate)
     return stages
 
