@@ -45,6 +45,8 @@ class Task:
     """The pace and ranges of the kind, and of each source that has enough history."""
     knowledge: Sequence[Knowledge] = ()
     timezone: str | None = None
+    site_alerts_per_day: float = 1.0
+    """The whole site's budget, of which `budget` has this kind's share."""
 
 
 @dataclass(frozen=True)

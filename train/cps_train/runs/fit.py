@@ -1,5 +1,6 @@
 """From one kind's data set to a checked model and its figures."""
 
+import dataclasses
 import hashlib
 import time
 from collections.abc import Callable
@@ -27,7 +28,7 @@ from cps_train.evaluation.judging import Judged, judge_rows, whole_rows
 from cps_train.evaluation.streams import with_context
 from cps_train.evaluation.summary import Summary
 from cps_train.recipes import RECIPES, load_recipe
-from cps_train.recipes.auto.roles import with_roles
+from cps_train.recipes.auto.roles import describe_failures, with_roles
 from cps_train.recipes.baselines import describe_sources
 from cps_train.recipes.task import Budget, Fitted, Task
 from cps_train.runs.timing import row_microseconds
@@ -142,9 +143,10 @@ def fit_model(
 ) -> tuple[Fitted, Frozen]:
     if len(rows.classes) == 1 and settings.recipe != "auto":
         raise UserError(f"{settings.recipe} needs labelled attacks; `auto` can learn from normal rows alone")
-    fields, knowledge = dataset.fields, stored_knowledge(dataset.config)
+    fields, knowledge, notes = dataset.fields, stored_knowledge(dataset.config), []
     if settings.recipe == "auto":
-        fields, rows = with_roles(fields, rows, knowledge)
+        fields, readable = with_roles(fields, rows, knowledge)
+        notes, rows = describe_failures(fields, rows), readable
     default, baselines = describe_sources(rows, fields)
     budget, allowance = settings.budget, size_allowance(len(dataset.fields), len(baselines))
     budget = replace(
@@ -155,9 +157,10 @@ def fit_model(
     fitted = load_recipe(settings.recipe)(
         Task(
             *(rows, fields, settings.seed, budget, dataset.costs, settings.options, progress),
-            *(default, baselines, knowledge, dataset.timezone),
+            *(default, baselines, knowledge, dataset.timezone, settings.budget.false_alerts_per_day),
         )
     )
+    fitted = dataclasses.replace(fitted, notes=(*fitted.notes, *notes))
     if knowledge and not fitted.checks:
         raise UserError(
             "the config's [[fields]] would do nothing: they need the recipe `auto` and enough normal rows"

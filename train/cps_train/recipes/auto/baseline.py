@@ -74,9 +74,8 @@ class SourceLearner:
 
     @property
     def charts(self) -> int:
-        """How many limits share the source's false alerts."""
-        charts = [each.chart for each in self.residuals.values()]
-        return sum(len(each.sides) * (len(each.spans) if self.history.pace else 1) for each in charts)
+        """How many limits share the source's false alerts. A check's averages count as one."""
+        return sum(len(each.chart.sides) for each in self.residuals.values())
 
     def learn(self, risk: Risk, passing: Mask) -> SourceNormality:
         """The `passing` rows must not be flagged, however much they stand out."""

@@ -6,7 +6,6 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from cps_edge.detect.scores import CLEARING_RECORDS
 from cps_edge.input.clock import DAY
 from cps_train.data.knowledge import Knowledge, knowledge_of, require_own_baselines
 from cps_train.data.rows import NORMAL, Rows
@@ -26,6 +25,8 @@ from cps_train.recipes.task import Task
 _MOST_ROWS, _MOST_CELLS = 100_000, 4_000_000
 _SAFETY = 4
 """Limits aim at so many times fewer false alerts than the budget, since a plant outgrows its history."""
+_FLAGS_AN_ALERT = 15
+"""About so many records are flagged in a false alert."""
 _FEW_EVENTS = 4
 """So many stretches of a kind's history count as rare, however small its share of the budget."""
 
@@ -93,7 +94,7 @@ class _Budget:
             learner, passing = SourceLearner(history.without(rows), checks, ignored), passing[~rows]
         # Both budgets count: that of alerts, and that of the records which each alert's scores flag.
         records_an_alert = DAY / history.pace * self._sources / self._per_day
-        records = _SAFETY * records_an_alert + 1.5 * CLEARING_RECORDS / self._share
+        records = _SAFETY * records_an_alert + _FLAGS_AN_ALERT / self._share
         return learner.learn(
             Risk(learner.charts * records, min(2, int(len(history) / records_an_alert))), passing
         )

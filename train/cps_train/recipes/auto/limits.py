@@ -1,7 +1,7 @@
 """Setting limits by one principle: a limit is a return level, as in flood design.
 
-Each side of each average of each check gets an equal share of the false alerts. Its limit is the level that
-it is expected to pass no more often than that, by an exponential tail fitted to its peaks in the history.
+Each side of each check gets an equal share of the false alerts. The limit on each of its averages is the
+level that this should pass no more often, by an exponential tail fitted to its peaks in the history.
 """
 
 import math

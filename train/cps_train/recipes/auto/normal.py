@@ -74,18 +74,24 @@ class Normality:
         return failed
 
     def within_budget(self, table: Table, share: float) -> tuple["Normality", Mask]:
-        """Without the checks that flag too many normal rows among attacks; and the rows still flagged."""
+        """Without the checks that buy least for their false alarms; and the rows that are still flagged.
+
+        Checks never learn from attacks, so what they flag of the labelled ones shows their worth against new
+        ones. Those on ranges and values stay, and the rest may flag this `share` of normal rows.
+        """
         if not self.expectations:
             return self, np.zeros(len(table.rows), dtype=bool)
-        failed = self.failures(table)
-        false = failed[(table.rows.labels == NORMAL) & failed.any(axis=1)]
-        kept = np.ones(len(self.expectations), dtype=bool)
+        failed, labels = self.failures(table), table.rows.labels
         optional = np.array([each.kind not in ("range", "values", "limit") for each in self.expectations])
-        most = false[:, ~optional].any(axis=1).sum() + share * np.sum(table.rows.labels == NORMAL)
-        while (
-            false[:, kept].any(axis=1).sum() > most and (counts := false.sum(axis=0) * kept * optional).any()
-        ):
-            kept[counts.argmax()] = False
+        extra = failed.any(axis=1) & ~failed[:, ~optional].any(axis=1)
+        weights = 1 / np.bincount(labels)[labels[extra]]  # Each class counts alike.
+        normal, by_check, kept = labels[extra] == NORMAL, failed[extra], np.ones_like(optional)
+        while weights[normal & by_check.any(axis=1)].sum() > share:
+            # A row that several checks flag is shared among them.
+            own = weights / np.maximum(by_check.sum(axis=1), 1)
+            costs, gains = (own * normal) @ by_check, (own * ~normal) @ by_check
+            worst = np.argmax(costs / (costs + gains + share))
+            kept[worst] = by_check[:, worst] = False
         dropped = {each for each, keep in zip(self.expectations, kept, strict=True) if not keep}
         return self.without(dropped), np.count_nonzero(failed[:, kept], axis=1) > 0
 

@@ -60,6 +60,7 @@ class _Training:
             normality, flagged = normality.within_budget(table, self._share)
         if normality.expectations:
             self._notes += describe_normality(normality, table)
+        self._notes += self._too_short()
         if self._labelled:
             trained = train_classifier(
                 task, table, flagged, lambda each: trial_model(table, each, normality).size
@@ -98,6 +99,17 @@ class _Training:
             raise UserError(problem)
         self._notes.append(f"Only the trained classes will be detected, since {problem}.")
         return Normality()
+
+    def _too_short(self) -> list[str]:
+        """With no event in a time t, the rate may still be 3 / t, at 95% confidence."""
+        rows, per_day = self._task.rows, self._task.site_alerts_per_day
+        days = 0.0 if rows.times is None else float(np.ptp(rows.times)) / DAY
+        if not 0 < days * per_day < 3:
+            return []
+        return [
+            f"The history is too short to promise {per_day:.3g} false alerts a day. That takes "
+            f"{3 / per_day:.3g} days of training rows, and it has {days:.3g}, so the limits are extrapolated."
+        ]
 
     def _within_size(self, normality: Normality) -> Normality:
         """Under a limit that the user gave, the longest predictions go first. A classifier gets half."""

@@ -12,7 +12,7 @@ from cps_edge.detect.precision import significant
 from cps_edge.model.manifest import Field, Role
 from cps_export.fields import STRAY_WIDTHS, describe_fields
 from cps_train.data.knowledge import Knowledge, knowledge_of
-from cps_train.data.names import has_word
+from cps_train.data.names import has_word, listing
 from cps_train.data.rows import NORMAL, Rows, without_failed
 
 DISCRETE = ("state", "setting", "command")
@@ -23,7 +23,7 @@ RARE = 0.05
 # These are matched against a name without its punctuation, at its end. A name that a process value might
 # have too, such as `signal`, `channel` or `battery_power`, is left out: nothing would check that value.
 _HOUSEKEEPING = re.compile(
-    r"(rssi|rsrp|rsrq|sinr|snr|lqi|(link|signal)(quality|strength)|spreadingfactor|txpower|ssid|wifi.*|lora.*"
+    r"(rssi|rsrp|rsrq|sinr|snr|lqi|(link|signal)(quality|strength)|spreadingfactor|txpower|ssid"
     r"|^bat(t|tery)?(level|percent(age)?|pct|low|ok|state)?|lowbat(t|tery)?|vbatt?"
     r"|uptime(sec(ond)?s?|ms|s)?|heap|(ram|mem|fs)(free|size)|free(ram|mem(ory)?)|loadavg|^sleep(mode)?"
     r"|(mqtt|link|boot|connect|poweroutage)count|reconnects|reboots|(reset|restart)reason|lastseen"
@@ -69,6 +69,15 @@ def with_roles(
     return describe_fields(found, rows.values, normal), rows
 
 
+def describe_failures(fields: Sequence[Field], rows: Rows) -> list[str]:
+    """`rows` still hold their fault codes."""
+    pairs = zip(fields, rows.values.T, strict=True)
+    seen = [
+        f"{each.name} = {code:g}" for each, column in pairs for code in each.fault_codes if code in column
+    ]
+    return [f"Failed readings, taken as missing: {listing(seen)}."] if seen else []
+
+
 def is_code(field: Field) -> bool:
     return field.vocabulary is not None or has_word(
         field.name, "code|function|mode|state|status|address|command|type"
@@ -97,7 +106,8 @@ def _role(field: Field, series: Sequence[Floats], has_radio: bool) -> Role:
 
 def _is_housekeeping(field: Field) -> bool:
     names = field.name, re.split("[./]", field.name)[-1]
-    return any(_HOUSEKEEPING.search(re.sub(r"[\W_]", "", each.casefold())) for each in names)
+    named = any(_HOUSEKEEPING.search(re.sub(r"[\W_]", "", each.casefold())) for each in names)
+    return named or has_word(field.name, "wifi|lora")
 
 
 def _is_cell_voltage(field: Field) -> bool:
