@@ -172,7 +172,8 @@ class Episodes:
         """Returns whether the episode has got much worse."""
         episode, watched = running.episode, self._kind.watched
         running.flagged_at, running.flagged_clock = self._count, self._now
-        running.blamed.update(fields)
+        for each in fields:
+            running.blamed[each] += 1
         episode.records, episode.flagged = episode.records + 1, flag.time
         episode.verdict = flag.verdict or episode.verdict
         if flag.label == episode.found.name:

@@ -5,7 +5,6 @@ from itertools import islice
 from math import isfinite
 from typing import NamedTuple
 
-import numpy as np
 from msgspec import Struct
 
 from cps_edge.detect.judgement import Judgement
@@ -134,7 +133,8 @@ def _pattern(scoring: Scoring, field: int, kinds: set[str], strayed: float) -> P
         if baselines.checks[at].kind in ("relation", LEVEL_CHECK)
         and isfinite(scoring.average(at, 0) + baselines.reach.item(scoring.baseline, 0, 0, at))
     ]
-    worst = float(np.fmax.reduce(scoring.scored.by_span[scoring.at][:, relations], axis=None, initial=0))
+    scores = (score for at in relations for score in scoring.scored.by_span[scoring.at, :, at].tolist())
+    worst = max([0.0, *scores])  # NaN is never the larger.
     # One that has left its course is true if a check on its level would have seen a lie that large.
     own = [at for at in relations if baselines.checks[at].fields[0] == field]
     would_show = any(strayed > baselines.reach.item(scoring.baseline, 0, 1, at) for at in own)

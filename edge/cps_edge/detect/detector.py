@@ -70,7 +70,8 @@ class Detector:
 
     def _judge(self, judgements: list[Judgement]) -> None:
         baselines = np.array([each.baseline for each in judgements])
-        features, jumped, jumps = self._add_context(judgements)
+        link_errors = self._link_errors(judgements) if self._no_links else None
+        features, jumped, jumps = self._add_context(judgements, link_errors)
         outputs = self._run(features, baselines)
         if self.classifies:
             self._classify(judgements, outputs[PROBABILITIES])
@@ -78,15 +79,17 @@ class Detector:
             if jumps:
                 second = self._run(np.concatenate(jumps), baselines[jumped])[DEVIATIONS]
                 errors[jumped] = np.where(np.nan_to_num(second) != 0, second, errors[jumped])
-            if self._no_links:
-                errors = np.hstack([errors, self._link_errors(judgements)])
+            if link_errors is not None:
+                errors = np.hstack([errors, link_errors])
             self._score(judgements, baselines, errors)
         for position, each in enumerate(judgements):
             self._decide(each)
             if each.label:
                 each.features = features[position]
 
-    def _add_context(self, judgements: list[Judgement]) -> tuple[Floats, list[int], list[Floats]]:
+    def _add_context(
+        self, judgements: list[Judgement], link_errors: Floats | None
+    ) -> tuple[Floats, list[int], list[Floats]]:
         """The graph's input; and for some records that have no context, a second row with their jumps."""
         fields, features = len(self.kind.fields), np.full((len(judgements), self.context.width), nan)
         positions, rows, starting, packed = [], [], [], []
@@ -107,11 +110,11 @@ class Detector:
             moments = Moments(*given[:, fields:].T[:, :, None])
             extended = self.context.extend(self.past, batch, given[:, :fields], moments)
             alone, second = self.context.withhold(extended)
-            if self._no_links:
-                theirs, missed = [judgements[each] for each in own], moments.missed[:, 0].astype(np.intp)
-                recent = batch.lags(self._recent_links(self.past), self._link_errors(theirs), missed)[0]
-                for each in theirs:
-                    each.recent_links = recent
+            if link_errors is not None:
+                missed = moments.missed[:, 0].astype(np.intp)
+                recent = batch.lags(self._recent_links(self.past), link_errors[own], missed)[0]
+                for position in own:
+                    judgements[position].recent_links = recent
             features[own] = extended.features
             for position, place in zip(own, extended.places.tolist(), strict=True):
                 judgements[position].recent, judgements[position].place = extended.recent, place
@@ -123,7 +126,8 @@ class Detector:
         return features, jumped, jumps
 
     def _link_errors(self, judgements: Sequence[Judgement]) -> Floats:
-        return np.array([[error for error, _ in each.linked or self._no_links] for each in judgements])
+        errors = [error for each in judgements for error, _ in each.linked or self._no_links]
+        return np.fromiter(errors, np.float64).reshape(len(judgements), -1)
 
     def _recent_links(self, table: Table) -> Floats:
         return table.column("recent links", (self.context.depth, len(self._no_links)), nan, np.float32)

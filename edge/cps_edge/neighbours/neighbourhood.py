@@ -1,7 +1,7 @@
 """All the sources that vouch for each other."""
 
 from collections.abc import Iterator, Sequence
-from math import inf, nan
+from math import inf, isnan, nan
 
 from cps_edge.detect.judgement import Judgement
 from cps_edge.detect.mutes import Mute
@@ -102,8 +102,7 @@ def site_zone(manifest: Manifest) -> str | None:
 def count_unchecked(party: Party, judgement: Judgement) -> None:
     """Count the records in which none of a field's links could be worked out."""
     checks, first = party.kind.checks, len(party.kind.checks) - len(judgement.linked)
-    checked: dict[int, bool] = {}
-    for link in party.outline.links:
-        field, error = checks[link.check].fields[0], judgement.linked[link.check - first][0]
-        checked[field] = checked.get(field, False) or error == error
-    party.unchecked = {field: party.unchecked.get(field, 0) + 1 for field, ok in checked.items() if not ok}
+    links, linked = party.outline.links, judgement.linked
+    off = [checks[each.check].fields[0] for each in links if isnan(linked[each.check - first][0])]
+    on = off and {checks[each.check].fields[0] for each in links if not isnan(linked[each.check - first][0])}
+    party.unchecked = {field: party.unchecked.get(field, 0) + 1 for field in off if field not in on}

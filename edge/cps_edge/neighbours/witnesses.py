@@ -11,7 +11,7 @@ from statistics import median
 
 from cps_edge.detect.features import is_weekend
 from cps_edge.input.clock import DAY
-from cps_edge.model.links import Link, Witness
+from cps_edge.model.links import Link
 from cps_edge.model.manifest import Baseline, Kind
 
 SAME_ROUND = 0.05
@@ -74,24 +74,25 @@ class Party:
         """Those of its links, for the record that has just been noted."""
         earlier, self.time = self.time, time
         pace, gap = self.outline.interval or 0.0, time - earlier
-        memory = self.memory if REGULAR[0] * pace <= gap <= REGULAR[1] * pace else None
+        regular = self.memory and REGULAR[0] * pace <= gap <= REGULAR[1] * pace
+        memory, gap = (self.memory, gap) if regular else ([(nan, nan, nan)] * len(self.witnesses), nan)
         inputs: list[float] = []
         self.memory, in_rare_mode = [], set()
-        for at, (slot, witness) in enumerate(zip(self.witnesses, self.outline.witnesses, strict=True)):
-            moment = SAME_ROUND * min(pace, witness.age)
+        for slot, witness, remembered in zip(self.witnesses, self.outline.witnesses, memory, strict=True):
+            age, low, high = witness.age, witness.lowest, witness.highest
+            moment = SAME_ROUND * (age if age < pace else pace)
             until = inf if witness.source == self.name else time - moment
             last, since = (slot.value, slot.time) if slot.time < until else (slot.earlier, slot.earlier_time)
-            if not (since < until and time - since <= witness.age):
+            if not (since < until and time - since <= age):
                 last = nan
-            elif _is_rare(last, witness):
+            elif (low is not None and last < low) or (high is not None and last > high):
                 in_rare_mode.add(witness.source)
                 last = last if until == inf else nan
             integral = slot.integral + last * (time - slot.time)
-            before, before_that, earlier_integral = memory[at] if memory else (nan, nan, nan)
-            if witness.together and memory:
+            before, before_that, earlier_integral = remembered
+            if witness.together and regular:
                 before = last if abs(since - earlier) <= moment else nan
-            mean = (integral - earlier_integral) / gap if memory else nan
-            inputs += last, before, mean, last - before, before - before_that
+            inputs += last, before, (integral - earlier_integral) / gap, last - before, before - before_that
             self.memory.append((last, before, integral))
         angle = local % DAY * (tau / DAY)
         inputs += sin(angle), cos(angle), sin(2 * angle), cos(2 * angle), float(is_weekend(local))
@@ -99,14 +100,9 @@ class Party:
         return [nan] * len(inputs) if len(in_rare_mode) > 1 else inputs
 
 
-def _is_rare(value: float, witness: Witness) -> bool:
-    low, high = witness.lowest, witness.highest
-    return (low is not None and value < low) or (high is not None and value > high)
-
-
 def link_error(link: Link, inputs: Sequence[float]) -> tuple[float, float]:
     """The error, and what it was divided by."""
-    terms = map(mul, link.weights, map(inputs.__getitem__, link.inputs))
+    terms = map(mul, link.weights, [inputs[each] for each in link.inputs])
     if len(link.offsets) == 1:
         implied = sum(terms, link.offsets[0])
     else:
