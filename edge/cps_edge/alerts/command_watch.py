@@ -62,6 +62,7 @@ class CommandWatch:
         changes = [change for each in met for change in self._settle(each, record)]
         if objections := _unmuted(found, mutes, record.arrived):
             changes += self._add((record.source,), objections, record, _UNCOMMANDED_SECONDS)
+            changes[-1].episode.recovered = record.time  # It is a moment. Other checks show what lasts.
         return self._tell(changes, record.time)
 
     def time_is_up(self, key: object, now: float, mutes: Sequence[Mute], wall: float) -> list[Alert]:

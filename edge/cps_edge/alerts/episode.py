@@ -1,7 +1,7 @@
 """What has been seen of one event on one source."""
 
 from bisect import bisect
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from cps_edge.alerts.alert import SEVERITIES, Finding, Findings, Trend
@@ -17,6 +17,8 @@ LOW, MEDIUM, HIGH, CRITICAL = range(len(SEVERITIES))
 _SCORES = (2.0, 5.0, 25.0)
 """From which an incident is medium, high and critical."""
 _MUCH_WORSE = 3.0
+_ECHO_RECORDS = 16
+"""For so long, predictions still use the values of an event that is over."""
 _FADING = 0.98
 """Of the score that was told is left after each record, so that an early jump hides nothing for long."""
 
@@ -36,6 +38,7 @@ class Episode:
     commanded: bool = False
     """It comes from judging a command or its response, and not from a source's records."""
     open: bool = True
+    after_the_end: bool = False
     fields: dict[str, None] = field(default_factory=dict)
     inputs: set[str] = field(default_factory=set)
     """The source's fields that its failed checks predict from."""
@@ -57,6 +60,10 @@ class Episode:
     recovered: float | None = None
     jumps: dict[str, float] = field(default_factory=dict)
     """The fields that have jumped and not jumped back, and by how much."""
+    _leaps: int = 0
+    _returned: bool = False
+    _plain_at: int = 0
+    """Its count of records when a level last showed it, or a jump was undone."""
     _sides: dict[str, int] = field(default_factory=dict)
     _told: dict[str, float] = field(default_factory=dict)
     """Each field's score, as far as the alerts so far have told of it."""
@@ -64,17 +71,36 @@ class Episode:
     def vote(self, source: str, pattern: Pattern, seconds: float = 1.0) -> None:
         self.votes[source, pattern] = self.votes.get((source, pattern), 0.0) + seconds
 
-    def follow(self, name: str, clue: Clue) -> bool:
-        """Whether a field is still astray, and not on its way back."""
+    def follow(self, name: str, clue: Clue, inputs: Collection[str]) -> bool:
+        """Whether a field is still astray, and not on its way back. Its check predicts it from `inputs`."""
         side = self._sides.setdefault(name, clue.side)
+        if clue.leap and not self._returned:
+            self._leaps += clue.leap
         if clue.stepped and clue.side != side:
+            self._plain_at, self._returned = self._plain_at or self.records, True
             self.jumps.pop(name, None)
             return False
-        if clue.jump:
-            self.jumps[name] = clue.jump
-        elif not clue.stepped and clue.present:  # Its level shows it, so that will show the end too.
+        echoes = clue.lingers or (
+            name != next(iter(self.fields)) and not self.fields.keys().isdisjoint(inputs)
+        )
+        if not echoes and clue.present:  # Its level shows it, so that will show the end too.
+            self._plain_at = self.records
             self.jumps.pop(name, None)
+        elif echoes and self._plain_at and self.records - self._plain_at <= _ECHO_RECORDS:
+            return False
+        elif clue.jump and not self._plain_at:
+            self.jumps[name] = clue.jump
         return clue.present
+
+    @property
+    def is_echo(self) -> bool:
+        """It is only the wake of an event that was over when it began."""
+        return self.after_the_end and self.records <= _ECHO_RECORDS
+
+    @property
+    def leapt(self) -> bool:
+        """A plant takes a few records to get somewhere else. A reading that gets there in one is false."""
+        return abs(self._leaps) == 1
 
     def find(self, time: float, score: float, reasons: tuple[Reason, ...]) -> None:
         self.recovered = None

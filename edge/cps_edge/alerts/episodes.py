@@ -182,9 +182,15 @@ class Episodes:
         running.fields_at.update(dict.fromkeys(own, self._count))
         episode.fields.update(dict.fromkeys(watched[each].name for each in own))
         clues = {each: flag.clues[each] for each in own if each in flag.clues}
-        astray = [each for each, clue in clues.items() if episode.follow(watched[each].name, clue)]
+        astray = [
+            each
+            for each, clue in clues.items()
+            if episode.follow(watched[each].name, clue, [watched[at].name for at in clue.inputs])
+        ]
         if not (astray or flag.label != UNKNOWN or not clues or episode.findings is None):
-            episode.recovered = episode.recovered or (None if episode.jumps else flag.time)
+            if not (episode.recovered or episode.jumps):
+                episode.recovered = flag.time
+                self._draw(running)
             return False
         scores = {watched[each].name: flag.failed[each] for each in own if each in flag.failed}
         score = max(scores.values(), default=0.0)

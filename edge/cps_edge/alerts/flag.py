@@ -11,7 +11,7 @@ from cps_edge.detect.judgement import Judgement
 from cps_edge.detect.reasons import OF_LEVELS, OF_STEPS
 from cps_edge.detect.scores import Scoring
 from cps_edge.detect.verdict import Pattern, Verdict
-from cps_edge.model.links import LEVEL_CHECK, LINK_CHECKS
+from cps_edge.model.links import LEVEL_CHECK, LINK_CHECKS, STEP_CHECK
 from cps_edge.model.manifest import SPANS
 
 TECHNIQUES: dict[Pattern, str] = {
@@ -54,6 +54,10 @@ class Clue(NamedTuple):
     jump: float
     """If it is a step that no check on the field's level could see, its size."""
     stepped: bool
+    lingers: bool
+    """Its check is on steps or noise, so it also fails as the field comes back."""
+    leap: int
+    """The side to which the field has just moved further than it could, or 0."""
 
 
 class Flag(Struct, gc=False):
@@ -104,8 +108,10 @@ def _clue(judgement: Judgement, scoring: Scoring, field: int, culprits: Mapping[
     levels = (at for at, check, _ in using if check.kind in OF_LEVELS and check.fields[0] == field)
     if jump and any(abs(jump) > 2 * baselines.reach[scoring.baseline, 0, :, at].min() for at in levels):
         jump = 0.0
-    spans = SPANS[: scoring.scored.averages.shape[1]] if stepped else ()  # Without a clock there is one.
-    strayed = max((abs(scoring.average(index, at) - centre) * e for at, e in enumerate(spans)), default=0.0)
+    averages = scoring.scored.averages[scoring.at, :, index].tolist() if stepped else ()
+    strayed = max((abs(each) * records for each, records in zip(averages, SPANS, strict=False)), default=0.0)
+    spans, steps = scoring.scored.by_span[scoring.at], (at for at, check in failed if check.kind in OF_STEPS)
+    leaps = [scoring.scored.averages.item(scoring.at, 0, at) for at in steps if spans.item(0, at) > 1]
     witnessed = bool(failed) and all(check.kind in LINK_CHECKS for _, check in failed)
     return Clue(
         _pattern(scoring, field, {check.kind for _, check in failed} or {checks[index].kind}, strayed),
@@ -116,6 +122,8 @@ def _clue(judgement: Judgement, scoring: Scoring, field: int, culprits: Mapping[
         not span or side * (error - centre) >= side * (limit - centre) / 2,
         jump,
         stepped,
+        stepped or checks[index].kind == "noise",
+        1 if any(each > 0 for each in leaps) else -len(leaps[:1]),
     )
 
 
@@ -140,4 +148,4 @@ def _pattern(scoring: Scoring, field: int, kinds: set[str], strayed: float) -> P
     would_show = any(strayed > baselines.reach.item(scoring.baseline, 0, 1, at) for at in own)
     if relations and ((worst < _AGREEING and kinds <= _BORNE_OUT) or (would_show and worst < _NEARLY)):
         return "process-change"
-    return "false-reading" if worst > _AGREEING or kinds & {*OF_STEPS, "noise", "rate"} else "unclear"
+    return "false-reading" if worst > _AGREEING or kinds & {STEP_CHECK, "rate"} else "unclear"

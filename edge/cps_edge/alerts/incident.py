@@ -41,9 +41,10 @@ class Incident:
     def lead(self) -> Episode:
         """The one whose account the alerts give."""
         own = [each for each in self.episodes if each.source == self.cause] or self.episodes
-        return next((each for each in own if each.commanded and self.pattern in _names(each)), own[0])
+        return next((each for each in own if self.pattern in _names(each)), own[0])
 
     def add(self, episode: Episode) -> None:
+        episode.after_the_end = not episode.commanded and all(each.recovered for each in self.episodes)
         self.episodes.append(episode)
         if len(self.episodes) > _MOST_EPISODES:
             for each in [each for each in self.episodes[1:] if not each.open and each is not self.lead][:1]:
@@ -75,6 +76,8 @@ class Incident:
             else max(blame, key=blame.__getitem__)
         )
         pattern = dominant(votes, cause, self.pattern)
+        if pattern == "unclear" and first.source == cause and first.leapt:
+            pattern = "false-reading"
         share = _RIVAL_SHARE / (_HABIT if self.pattern == "process-change" else 1)
         rivals = [
             each for each, seconds in blame.items() if each != cause and seconds >= share * blame[cause]
@@ -91,7 +94,7 @@ class Incident:
             *(e.source for e in episodes),
             *(name for e in episodes for name in e.witnesses),
         )
-        ends = [each.recovered for each in episodes]
+        ends = [each.recovered for each in episodes if not each.is_echo]
         own = [each for each in episodes if each.source == lead.source]
         return Alert(
             state=state,
@@ -101,7 +104,7 @@ class Incident:
             label=found.name,
             pattern=self.pattern,
             time=format_time(time),
-            started=format_time(episodes[0].started),
+            started=format_time(min(each.started for each in episodes)),
             recovered=format_time(max(filter(None, ends))) if all(ends) else None,
             attack=found.kind == "attack",
             severity=SEVERITIES[self.severity],
@@ -119,7 +122,7 @@ class Incident:
         )
 
     def _findings(self) -> Findings | None:
-        if not (known := [each.findings for each in self.episodes if each.findings]):
+        if not (known := [each.findings for each in self.episodes if each.findings and not each.is_echo]):
             return None
         return Findings(
             min((each.first for each in known), key=lambda each: each.time),

@@ -68,8 +68,8 @@ class Incidents:
             own = episode is incident.lead or not episode.witnessed
             earlier = news.get(incident, (False, False))
             news[incident] = (
-                earlier[0] or (worth and episode is incident.lead),
-                earlier[1] or risen or spread or (worse and own),
+                earlier[0] or spread or (worth and episode is incident.lead),
+                earlier[1] or risen or (spread and episode.severity >= incident.severity) or (worse and own),
             )
         return [alert for incident, each in news.items() if (alert := self._alert(incident, time, *each))]
 

@@ -233,7 +233,7 @@ class Commands:
         if record.arrived < CLOCK_IS_SET or any(_is_within(each, condition) for each in times):
             return None
         usual = " to ".join(dict.fromkeys(map(_on_the_clock, condition.usual)))
-        return f"at {_on_the_clock(times[-1])}. The {seen} in the history came at {usual}"
+        return f"at {_on_the_clock(times[-1])} site time. The {seen} in the history came at {usual}"
 
     def _time_of_day(self, time: float) -> float:
         return (time + utc_offset(self._zone, time) if self._zone else time) % DAY
