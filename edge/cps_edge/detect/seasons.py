@@ -55,13 +55,15 @@ class Seasons:
         return self._drifting[rows]
 
     def note(self, batch: Batch, scores: Array) -> None:
-        failed = np.zeros((len(scores), self._checked.max() + 1), dtype=bool)
-        records, checks = (scores > 1).nonzero()
-        failed[records, self._checked[checks]] = True
-        flagged, rows = failed[:, self._checked], batch.sources
-        self._flagged[rows] |= np.logical_or.reduceat(flagged, batch.starts)
-        peaks = np.maximum.reduceat(np.where(flagged | (scores <= NOTABLE), 0, scores), batch.starts)
-        self._peaks[rows] = np.maximum(self._peaks[rows], peaks)
+        records, checks = (scores > NOTABLE).nonzero()
+        peaks = scores[records, checks]
+        if (over := peaks > 1).any():
+            failed = np.zeros((len(scores), self._checked.max() + 1), dtype=bool)
+            failed[records[over], self._checked[checks[over]]] = True
+            flagged = failed.take(self._checked, 1)
+            self._flagged[batch.sources] |= np.logical_or.reduceat(flagged, batch.starts)
+            peaks[flagged[records, checks]] = 0
+        np.maximum.at(self._peaks, (batch.rows[records], checks), peaks.astype(self._peaks.dtype))
 
     def advance(self, rows: Indices, baselines: Indices, elapsed: Floats, averages: Array) -> None:
         known, seconds, day = self._baselines, elapsed[:, None], self._day[rows]
