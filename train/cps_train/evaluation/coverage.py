@@ -1,9 +1,11 @@
 """What a model would catch, with no labels: held-out rows are tampered with and sent through the gateway."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from statistics import median
+from typing import TypeVar
 
 import numpy as np
 from msgspec.structs import replace
@@ -11,6 +13,8 @@ from msgspec.structs import replace
 from cps_edge.arrays import Floats
 from cps_edge.detect.precision import rounding_step, significant
 from cps_edge.detect.reasons import OF_NUMBERS, OF_STEPS
+from cps_edge.input.record import Record
+from cps_edge.model.baselines import DEFAULT
 from cps_edge.model.manifest import SPANS, Coverage, Field, Kind
 from cps_edge.model.session import Model
 from cps_edge.pipeline import Pipeline, Result
@@ -34,6 +38,9 @@ _RECORDS_A_PLACE, _MICROSECONDS_A_RECORD, _MICROSECONDS_A_CHECK = 500, 40, 0.6
 _SECONDS, _SECONDS_A_SOURCE, _SECONDS_FOR_ALL_PLACES = 40, 1, 20
 
 Forge = Callable[[Stretch], Floats]
+_Found = TypeVar("_Found")
+Search = Generator[list[Record], list[Result], _Found]
+"""It yields the records that it wants judged, and is sent their results."""
 
 
 def size_of_coverage(fields: Sequence[Field], sources: Collection[str]) -> int:
@@ -62,8 +69,24 @@ def measure_coverage(model: Model, rows: Rows) -> dict[str, tuple[Coverage, ...]
     pipeline.observer.illustrating = False
     for name, own in wanted.items():
         if (trials := _Trials(pipeline, name, rows.take(own[-_LATEST_ROWS:]), places)).stretches:
-            found[name] = tuple(map(trials.coverage, range(fields)))
+            found[name] = _together(pipeline, [trials.coverage(index) for index in range(fields)])
     return found
+
+
+def _together(pipeline: Pipeline, searches: Sequence[Search[Coverage]]) -> tuple[Coverage, ...]:
+    """Their records share batches, since a small batch costs nearly as much as a large one."""
+    found: dict[Search[Coverage], Coverage] = {}
+    answers: dict[Search[Coverage], list[Result] | None] = dict.fromkeys(searches)
+    while answers:
+        asked = {}
+        for search, answer in answers.items():
+            try:
+                asked[search] = next(search) if answer is None else search.send(answer)
+            except StopIteration as end:
+                found[search] = end.value
+        results = iter(pipeline.judge([record for own in asked.values() for record in own]))
+        answers = {search: list(islice(results, len(own))) for search, own in asked.items()}
+    return tuple(found[each] for each in searches)
 
 
 def with_coverage(kind: Kind, coverage: dict[str, tuple[Coverage, ...]]) -> Kind:
@@ -92,7 +115,7 @@ class _Trials:
         self._seasons: dict[int, dict[str, bytes]] = {}
         self.stretches = self._quiet_stretches(places)
 
-    def coverage(self, index: int) -> Coverage:
+    def coverage(self, index: int) -> Search[Coverage]:
         field, pace = self._fields[index], self._baseline.interval
         tried: dict[str, Forge] = {
             "freeze": partial(Stretch.freeze, field=index),
@@ -106,21 +129,23 @@ class _Trials:
             # A bias that must be larger than the whole normal range to be seen is not worth calling caught.
             largest = max(field.high - field.low, 2 * rounding_step(field), field.step)
             least = field.step or largest / 10_000
-            bias = self._smallest(partial(Stretch.bias, field=index), self._guess(index), least, largest)
+            bias = yield from self._smallest(
+                index, partial(Stretch.bias, field=index), self._guess(index), least, largest
+            )
             if pace and self._rows.times is not None and self._smooth[index]:
                 hours = len(self.stretches[0].true) * pace / 3600
                 guess = 2 * (bias[0] if bias else largest) / hours
-                ramp = self._smallest(
-                    partial(Stretch.ramp, field=index), guess, least / hours, 2 * largest / hours
+                ramp = yield from self._smallest(
+                    index, partial(Stretch.ramp, field=index), guess, least / hours, 2 * largest / hours
                 )
             if self._smooth[index]:
                 tried["noise"] = partial(Stretch.noise, field=index, spread=field.spread)
                 tried["forgery"] = partial(
                     Stretch.forgery, field=index, spread=field.spread, smooth=self._smooth
                 )
-        caught = {"bias": bias, "ramp": ramp} | {
-            k: self._delay(forge) is not None for k, forge in tried.items()
-        }
+        caught = {"bias": bool(bias), "ramp": bool(ramp)}
+        for name, forge in tried.items():
+            caught[name] = (yield from self._delay(index, forge)) is not None
         # A forgery moves other fields too, and their being protected does not make this one so.
         if field.vocabulary is None and not any(caught.get(each) for each in KINDS if each != "forgery"):
             caught = {}
@@ -144,48 +169,51 @@ class _Trials:
         )
 
     def _smallest(
-        self, forge: Callable[..., Floats], guess: float, least: float, most: float
-    ) -> tuple[float, float] | None:
+        self, index: int, forge: Callable[..., Floats], guess: float, least: float, most: float
+    ) -> Search[tuple[float, float] | None]:
         """Of 1, 2, 5, 10 and so on, the smallest size that is caught, and how soon."""
         sizes = list(_ladder(least, most))
         at = min(int(np.searchsorted(sizes, guess)), len(sizes) - 1)
-        delay = self._delay(partial(forge, size=sizes[at]))
-        if delay is not None:
-            while at and (lower := self._delay(partial(forge, size=sizes[at - 1]))) is not None:
-                at, delay = at - 1, lower
+        delay = yield from self._delay(index, partial(forge, size=sizes[at]))
+        while at and delay is not None:
+            if (lower := (yield from self._delay(index, partial(forge, size=sizes[at - 1])))) is None:
+                break
+            at, delay = at - 1, lower
         while delay is None and at + 1 < len(sizes):
             at += 1
-            delay = self._delay(partial(forge, size=sizes[at]))
+            delay = yield from self._delay(index, partial(forge, size=sizes[at]))
         return None if delay is None else (sizes[at], delay)
 
-    def _delay(self, forge: Forge) -> float | None:
+    def _delay(self, index: int, forge: Forge) -> Search[float | None]:
         """The median seconds to an incident. A place where the forgery is the truth does not count."""
         delays = []
         for stretch in list(self.stretches):
             if np.array_equal(forged := forge(stretch), stretch.true, equal_nan=True):
                 continue
-            if (delay := self._trial(stretch, forged)) is None:
+            if (delay := (yield from self._trial(index, stretch, forged))) is None:
                 # The hardest place is tried first from now on, which ends most misses after one trial.
                 self.stretches.sort(key=lambda each: each is not stretch)
                 return None
             delays.append(delay)
         return significant(median(delays), 3) if delays else None
 
-    def _trial(self, stretch: Stretch, forged: Floats) -> float | None:
-        first = stretch.start - self._lead
-        source = self._pipeline.start(self._name, 0)
+    def _trial(self, index: int, stretch: Stretch, forged: Floats) -> Search[float | None]:
+        """Each field is tried on its own copy of the source."""
+        first, detector = stretch.start - self._lead, self._pipeline.detectors[0]
+        source = self._pipeline.start(f"copy {index}", 0)
+        self._pipeline.site.place(source, detector, detector.baselines.rows.get(self._name, DEFAULT))
         if saved := self._seasons[first]:
-            self._pipeline.detectors[0].scores.restore(source.row, saved)
+            detector.scores.restore(source.row, saved)
         values = np.vstack([self._rows.values[first : stretch.start], forged])
         for part in np.split(np.arange(len(values)), self._lead + np.array(_CHUNKS)):
-            for result in self._judge(values[part], self._times[first + part]):
+            for result in (yield self._records(source.name, values[part], self._times[first + part])):
                 if result.alerts:
                     return max(0.0, result.record.time - self._times.item(stretch.start))
         return None
 
-    def _judge(self, values: Floats, times: Floats) -> list[Result]:
+    def _records(self, name: str, values: Floats, times: Floats) -> list[Record]:
         rows = zip(times.tolist(), as_values(self._kind.fields, values), strict=True)
-        return self._pipeline.judge([as_record(self._name, time, each) for time, each in rows])
+        return [as_record(name, time, each) for time, each in rows]
 
     def _quiet_stretches(self, places: int) -> list[Stretch]:
         """Judge the true rows, to find where nothing is flagged and how far the limits have followed."""
@@ -198,7 +226,8 @@ class _Trials:
         source, quiet = self._pipeline.start(self._name, 0), self._rows.labels == NORMAL
         for first, end in zip(firsts, [*firsts[1:], len(values)], strict=True):
             self._seasons[first] = self._pipeline.detectors[0].scores.seasons.saved(source.row)
-            quiet[first:end] &= [not each.flag for each in self._judge(values[first:end], times[first:end])]
+            records = self._records(self._name, values[first:end], times[first:end])
+            quiet[first:end] &= [not each.flag for each in self._pipeline.judge(records)]
         # A counter that falls has been reset, which is no attack.
         counts = np.isin(
             range(values.shape[1]), [each.fields[0] for each in self._kind.checks if each.kind == "rate"]
