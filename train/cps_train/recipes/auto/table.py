@@ -62,8 +62,15 @@ class Table:
         self._columns: dict[Column, Floats] = dict(enumerate(rows.values.T))
 
     def __getitem__(self, column: Column) -> Floats:
-        self.prepare([column])
+        if column not in self._columns:
+            self.prepare([column, *self._alike(column)])
         return self._columns[column]
+
+    def _alike(self, column: Column) -> list[Column]:
+        """The same feature of the other fields. One pass gives them all, and they are usually wanted next."""
+        if isinstance(column, int) or is_clock(column):
+            return []
+        return [structs.replace(column, field=each) for each in range(len(self.fields))]
 
     def prepare(self, columns: Iterable[Column]) -> None:
         """Compute these in one pass."""
