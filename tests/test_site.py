@@ -137,9 +137,7 @@ def test_updating_one_device_leaves_the_others_verdicts_unchanged(site_model, tm
     samples = later(12, Event(source, event, LIVE + HOUR, 10 * HOUR))
     new = write(tmp_path / "new.jsonl", [each for each in samples if each.source == source])
     run = tmp_path / "run-2"
-    assert (
-        main(["update", str(site_model.parent / "run"), "--incident", str(new), "false", "-o", str(run)]) == 0
-    )
+    assert main(["update", str(site_model.parent / "run"), str(new), "-o", str(run)]) == 0
     attacked = later(
         6, Event(source, event, LIVE + HOUR, 10 * HOUR), Event(SKID, "overpressure", LIVE + HOUR, 600)
     )

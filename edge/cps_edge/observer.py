@@ -67,6 +67,18 @@ class Observer:
             named = self.incidents.pattern_of(record.source, detector.kind.watched[flag.fields[0]].name)
             flag.verdict.pattern = named or flag.verdict.pattern
 
+    def context_of(self, source: str) -> list[str]:
+        """The sources that its commands and its links go by."""
+        topics = [each for each in self.commands.judged.topics.values() if each.source == source]
+        places = [each.place for topic in topics for each in topic.rules]
+        for action in (each for topic in topics for each in topic.actions):
+            places += [each.place for each in (*action.conditions, action.response) if each and each.place]
+        party = self._neighbourhood.parties.get(source)
+        names = [each.source for each in places] + [
+            e.source for e in (party.outline.witnesses if party else ())
+        ]
+        return [each for each in dict.fromkeys(names) if each != source]
+
     def _related(self, source: str, field: str) -> set[tuple[str, str]]:
         """The fields that share a check or a command with this one."""
         found = self._neighbourhood.related(source, field) | self.commands.related(source)

@@ -12,7 +12,6 @@ from tests.console.rig import ALERTS, EVIDENCE, STATUS, alert, status
 from tests.site import LIVE, site_after_history
 
 HOUR = 3600
-TEACHING_MILLISECONDS = 600_000
 
 
 class Plant:
@@ -68,10 +67,12 @@ def test_a_false_alert_is_judged_and_taught_and_the_new_model_still_catches_atta
 
     page.get_by_role("link", name="teach it").click()
     page.get_by_role("button", name="Teach the model").click()
-    expect(page.locator("#progress progress")).to_be_visible()
-    expect(page.locator("#progress progress")).to_be_hidden(timeout=TEACHING_MILLISECONDS)
-    expect(page.locator("#outcome tr", has_text="False alert, taught").first).to_contain_text("Alerts Quiet")
-    expect(page.locator("#outcome tr", has_text="Not judged").first).to_contain_text("Alerts Alerts")
+    expect(page.locator("#outcome tr", has_text="False alert, taught").first).to_contain_text(
+        re.compile(r"Alerts, \w+\s+Quiet")
+    )
+    expect(page.locator("#outcome tr", has_text="Not judged").first).to_contain_text(
+        re.compile(r"Alerts, critical\s+Alerts, critical")
+    )
     expect(page.locator("#install")).to_contain_text(f"cps-train package {tmp_path / 'run-2/model.onnx'}")
     page.get_by_text("Or with a package").click()
     with page.expect_download() as download:

@@ -80,8 +80,9 @@ def write_log(path, stream):
 class Shift:
     """A gateway that watches the plant after its history."""
 
-    def __init__(self, model, seed=1, config=None, **alerts):
+    def __init__(self, model, seed=1, config=None, forged=None, **alerts):
         self.plant, self.rig, self.alerts = Waterworks(seed, HISTORY), None, []
+        self.plant.forge.update(forged or {})
         self.start(model, config, **alerts)
         self.run(8 * HOUR)
 

@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 
 import numpy as np
@@ -89,29 +88,45 @@ def test_a_recalibrated_sensor_is_learned_and_attacks_are_still_found(run, tmp_p
     assert flagged[~normal].mean() > 0.9
 
 
-def test_a_false_incident_however_short_is_not_raised_again(run, tmp_path):
-    evidence = later(120, 1, attacks=())
-    evidence.loc[100:101, "setpoint"] = 40
-    assert (labels(run, evidence)[100:102] == "unknown").all()
-    new = update(run, "--incident", recorded(evidence, tmp_path / "incident.jsonl"), "false")
-    assert (labels(new, evidence)[100:102] == "normal").all()
+def incidents(run, table):
+    alerts = [alert for each in gateway_results(run / "graph.onnx", table) for alert in each.alerts]
+    return [each.label for each in {each.incident: each for each in alerts}.values()]
+
+
+def glitch(seed, field, value):
+    table = later(160, seed, attacks=())
+    table.loc[100:101, field] = value
+    return table
+
+
+def test_a_false_incident_however_short_is_not_raised_again(run, tmp_path, capsys):
+    assert incidents(run, glitch(2, "setpoint", 40))
+    new = update(run, "--incident", recorded(glitch(1, "setpoint", 40), tmp_path / "incident.jsonl"), "false")
+    assert "Played to the new model, it is quiet" in capsys.readouterr().out
+    assert not incidents(new, glitch(2, "setpoint", 40))
+
+
+def test_a_glitch_called_false_does_not_blind_its_field(run, tmp_path):
+    new = update(run, "--incident", recorded(glitch(1, "flow", 3000.5), tmp_path / "glitch.jsonl"), "false")
+    lasting = later(200, 2, attacks=())
+    lasting.loc[100:, "flow"] += 900
+    assert incidents(new, lasting) == incidents(run, lasting) != []
+
+
+def test_a_lesson_outlives_a_refit(run, tmp_path):
+    taught = update(run, "--incident", recorded(glitch(1, "setpoint", 40), tmp_path / "a.jsonl"), "false")
+    update(taught, recorded(later(600, 3, attacks=()), tmp_path / "week.jsonl"))
+    assert not incidents(tmp_path / "run-3", glitch(2, "setpoint", 40))
+    assert incidents(tmp_path / "run-3", glitch(2, "setpoint", 80))
 
 
 def test_tampering_that_is_no_longer_caught_is_named(run, tmp_path, capsys):
-    evidence = later(600, 1, attacks=())
-    evidence.loc[100:, "pressure"] += 0.6
-    update(run, "--incident", recorded(evidence, tmp_path / "incident.jsonl"), "false")
+    week = later(1200, 1, attacks=())
+    week.loc[100:, "pressure"] += 0.6
+    update(run, recorded(week, tmp_path / "week.jsonl"))
     table, _, worse = capsys.readouterr().out.partition("Got worse:")
     assert "Smallest simulated offset caught in pressure" in table
     assert "less tampering is caught" in worse
-
-
-def test_a_glitch_called_false_does_not_blind_its_field(run, tmp_path, capsys):
-    evidence = later(120, 1, attacks=())
-    evidence.loc[100:101, "flow"] = 3000.5
-    new = update(run, "--incident", recorded(evidence, tmp_path / "glitch.jsonl"), "false")
-    assert re.search(r"Still flagged: \d+ rows of glitch.jsonl", capsys.readouterr().out)
-    assert (labels(new, later(50, 2, attacks=()).assign(flow=900)) == "unknown").all()
 
 
 @pytest.mark.parametrize("verdict", ["flase", "", "Unknown"])
@@ -133,9 +148,10 @@ def test_a_longer_export_does_not_leak_the_held_out_rows_and_keeps_its_sources(t
     assert all(row["device"] == ("north" if row["timestamp"] % 2 else "south") for row in held_out)
 
 
-def test_an_incident_given_a_class_is_named_next_time(run, tmp_path):
-    evidence = later(200, 1, attacks=("spoof",))
-    new = update(run, "--incident", recorded(evidence, tmp_path / "incident.jsonl"), "forged pressure")
-    learned = json.loads((new / "run.json").read_text())["summary"]["training_rows"]["forged pressure"]
-    assert 20 <= learned <= 21
-    assert np.mean(labels(new, later(200, 2, attacks=("spoof",)))[150:170] == "forged pressure") > 0.8
+@pytest.mark.parametrize("name", ["forged pressure", "abnormal"])
+def test_an_incident_given_a_class_is_named_next_time(run, tmp_path, name):
+    new = update(run, "--incident", recorded(later(200, 1, attacks=("spoof",)), tmp_path / "a.jsonl"), name)
+    repeat = later(200, 2, attacks=("spoof",))
+    assert np.mean(labels(new, repeat)[150:170] == name) > 0.8
+    assert incidents(new, repeat) == [name]
+    assert name not in incidents(new, later(200, 2, attacks=("tamper",)))

@@ -1,7 +1,7 @@
 """The records around each incident: as recordings in a folder of bounded size, and as messages."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -31,8 +31,13 @@ Line = tuple[str, bytes]
 class LeadIn:
     """The latest lines of all sources."""
 
-    def __init__(self) -> None:
+    def __init__(self, context: Callable[[str], Sequence[str]]) -> None:
+        """`context` gives the sources without which one's records and commands cannot be judged again."""
+        self._context = context
         self.clear()
+
+    def sources(self, alert: Alert) -> set[str]:
+        return {alert.source, *alert.sources[:_MOST_SOURCES], *self._context(alert.source)[:_MOST_SOURCES]}
 
     def clear(self) -> None:
         self._lines: deque[Line] = deque()
@@ -50,7 +55,7 @@ class LeadIn:
 
     def of(self, alert: Alert) -> list[bytes]:
         """Those of its source, and its other sources' over the same time."""
-        lines, own, sources = list[bytes](), 0, _sources(alert)
+        lines, own, sources = list[bytes](), 0, self.sources(alert)
         for source, line in reversed(self._lines):
             if source == alert.source and (not line or (own := own + 1) > LEAD_IN_RECORDS):
                 break
@@ -95,11 +100,11 @@ class EvidenceMessages:
                 self._add(incident, line[1])
         for alert in alerts:
             if alert.state == "open" and len(self._open) < _MAX_WRITING:
-                self._open[alert.incident] = _Publishing(_sources(alert))
+                self._open[alert.incident] = _Publishing(self._lead_in.sources(alert))
                 for earlier in self._lead_in.of(alert):
                     self._add(alert.incident, earlier)
             elif own := self._open.get(alert.incident):
-                own.sources |= _sources(alert)
+                own.sources |= self._lead_in.sources(alert)
             self._finish_part(alert.incident)
             if alert.state == "close":
                 self._open.pop(alert.incident, None)
@@ -150,7 +155,7 @@ class EvidenceFiles:
                 if alert.state == "open" and len(self._writing) < _MAX_WRITING:
                     alert.evidence = self._begin(alert)
                 elif _name(alert) in self._writing:
-                    self._writing[_name(alert)] |= _sources(alert)
+                    self._writing[_name(alert)] |= self._lead_in.sources(alert)
         except OSError:
             self._writing.clear()
             self._surveyed = False
@@ -164,7 +169,7 @@ class EvidenceFiles:
             self._survey()
         name = _name(alert)
         self._remove(name)
-        self._sizes[name], self._writing[name] = 0, _sources(alert)
+        self._sizes[name], self._writing[name] = 0, self._lead_in.sources(alert)
         self._append(name, self._lead_in.of(alert))
         return name
 
@@ -196,10 +201,6 @@ class EvidenceFiles:
         (self._folder / name).unlink(missing_ok=True)
         self._stored_bytes -= self._sizes.pop(name, 0)
         self._writing.pop(name, None)
-
-
-def _sources(alert: Alert) -> set[str]:
-    return {alert.source, *alert.sources[:_MOST_SOURCES]}
 
 
 def _name(alert: Alert) -> str:

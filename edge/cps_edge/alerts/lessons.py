@@ -54,8 +54,9 @@ def signs_of_flag(flag: Flag, record: Record, detector: Detector, judgement: Jud
 
 
 def signs_of_objections(objections: Iterable[Objection]) -> Iterator[Sign]:
-    for source, _, score, reason in objections:
-        yield Sign(source, reason.field, reason.check or "", reason.value, score)
+    for source, pattern, score, reason in objections:
+        way = "ignored" if pattern == "command-ignored" else reason.check or ""
+        yield Sign(source, reason.field, way, reason.value, score)
 
 
 def is_within(sign: Sign, mark: Mark) -> bool:

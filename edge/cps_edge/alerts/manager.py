@@ -15,9 +15,14 @@ from cps_edge.input.recording import record_line
 
 
 class AlertManager:
-    def __init__(self, settings: AlertSettings, trouble: Callable[[str, str], None]) -> None:
+    def __init__(
+        self,
+        settings: AlertSettings,
+        trouble: Callable[[str, str], None],
+        context: Callable[[str], Sequence[str]],
+    ) -> None:
         self.open, self._trouble = OpenIncidents(), trouble
-        self._lead_in = LeadIn()
+        self._lead_in = LeadIn(context)
         self._messages = EvidenceMessages(self._lead_in)
         self.configure(settings)
 

@@ -17,7 +17,7 @@ from cps_edge.detect.explain import Blame
 from cps_edge.detect.failures import find_failures
 from cps_edge.detect.judgement import Judgement
 from cps_edge.detect.mutes import Mute
-from cps_edge.detect.reasons import reasons
+from cps_edge.detect.reasons import OF_VALUES, reasons
 from cps_edge.detect.scores import Scored, Scores, Scoring
 from cps_edge.detect.table import Table
 from cps_edge.detect.timeline import Moments
@@ -47,6 +47,10 @@ class Detector:
         self.classifies = len(kind.classes) > 1
         self._model, self._pack = model, packer(len(kind.fields) + len(Moments._fields))
         self._most = max(16, _MOST_CELLS // max(len(kind.checks), len(kind.fields)))
+        shifted = (
+            (row, dict(each.shifts)) for row, each in enumerate(self.baselines.outlines) if each.shifts
+        )
+        self._shifts = {row: [own.get(at, 0.0) for at in range(kind.width)] for row, own in shifted}
         count = len(kind.classes)
         self._savings = savings(np.eye(count), cost_matrix(kind.decision.costs, count))
 
@@ -133,8 +137,17 @@ class Detector:
         return table.column("recent links", (self.context.depth, len(self._no_links)), nan, np.float32)
 
     def _run(self, features: Floats, baselines: Indices | list[int]) -> dict[str, Floats]:
-        parameters = self.baselines.parameters
-        return self._model.run(features, self.index, parameters[baselines] if parameters.size else None)
+        parameters = self.baselines.parameters[baselines] if self.baselines.parameters.size else None
+        if not self._shifts:
+            return self._model.run(features, self.index, parameters)
+        shifts = np.zeros_like(features)
+        for row in self._shifts.keys() & set(baselines):
+            shifts[np.equal(baselines, row)] = self._shifts[row]
+        outputs = self._model.run(features - shifts, self.index, parameters)
+        for at, check in enumerate(self.kind.checks):
+            if check.kind in OF_VALUES:  # Their limits are on the value as it was sent.
+                outputs[DEVIATIONS][:, at] += shifts[:, check.fields[0]]
+        return outputs
 
     def _classify(self, judgements: Sequence[Judgement], probabilities: Floats) -> None:
         saved = probabilities.dot(self._savings).tolist()

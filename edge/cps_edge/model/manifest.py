@@ -258,6 +258,8 @@ class Baseline(Part, frozen=True):
     coverage: tuple[Coverage, ...] = ()
     witnesses: tuple[Witness, ...] = ()
     links: tuple[Link, ...] = ()
+    shifts: tuple[tuple[Index, float], ...] = ()
+    """After a lasting change, some columns of the graph's input and what is taken off each."""
 
 
 class Kind(Part, frozen=True, kw_only=True):
@@ -329,6 +331,8 @@ class Kind(Part, frozen=True, kw_only=True):
                 raise ValueError("a baseline does not match its kind")
         for each in (self.default, *self.baselines.values()):
             spans = [len(side) for own in each.limits if own for side in (own.below, own.above)]
+            if any(column >= self.width for column, _ in each.shifts):
+                raise ValueError("a baseline shifts a column that does not exist")
             if len(each.limits) not in (0, len(self.checks)) or max(spans, default=0) > len(SPANS):
                 raise ValueError("a baseline's limits do not match the checks")
 

@@ -44,7 +44,9 @@ class Monitor:
         self.pipeline = _pipeline(config, model)
         self._timers = Timers()
         self._health = Health(config.id, self._timers, self._alert)
-        self._alerts = AlertManager(config.alerts, self._health.trouble)
+        self._alerts = AlertManager(
+            config.alerts, self._health.trouble, lambda name: self.pipeline.observer.context_of(name)
+        )
         self._watch = Watch(self.pipeline, config, self._health, self._timers)
         self.was_deaf = self._watch.was_deaf
         self._topics = Outputs(config.prefix, config.id)

@@ -99,7 +99,7 @@ def test_a_slip_is_refused_and_not_ignored(tmp_path, capsys, entry, complaint):
     assert complaint in capsys.readouterr().err
 
 
-def test_one_setting_called_false_lets_its_neighbours_pass_and_keeps_the_hard_limit(tmp_path):
+def test_one_setting_called_false_is_quiet_up_to_about_that_value(tmp_path):
     def with_setting(records, seed, setting):
         table = cistern(records, seed)[["timestamp", "outflow", "setpoint"]]
         table.loc[TROUBLE:, "setpoint"] = setting or table["setpoint"]
@@ -113,10 +113,12 @@ def test_one_setting_called_false_lets_its_neighbours_pass_and_keeps_the_hard_li
     reason = opened(Gateway(old).send(with_setting(TROUBLE + 20, 1, 63))[1])[0]["reasons"][0]
     assert reason["detail"] == "Not one of its usual values: 55, 60, 70."
     rows = with_setting(TROUBLE + 20, 2, 62).to_dict("records")
-    (tmp_path / "false.jsonl").write_bytes(b"".join(recording_line(r, r["timestamp"], "plant") for r in rows))
+    (tmp_path / "false.jsonl").write_bytes(
+        b"".join(recording_line(r, r["timestamp"], "sensors/plant") for r in rows)
+    )
     assert main(["update", str(tmp_path / "run"), "--incident", str(tmp_path / "false.jsonl"), "false"]) == 0
     new = tmp_path / "run-2/graph.onnx"
-    assert [is_alerted(new, each) for each in (58, 62, 63, 67)] == [False, False, False, True]
+    assert [is_alerted(new, each) for each in (58, 61, 62, 64, 67)] == [True, False, False, True, True]
 
 
 def test_a_limit_on_a_counter_does_not_make_its_level_a_check(tmp_path):

@@ -12,13 +12,13 @@ import msgspec
 from cps_edge.alerts.alert import SEVERITIES, Severity
 from cps_edge.input.recording import SOURCE_KEY
 from cps_train.console.messages import Alert, moment
+from cps_train.runs.answers import FALSE, HARMLESS, NEW_NORMAL
 
 CONSOLE = "(console)"
 """Stands as the gateway of the incidents that the console itself raises. No gateway can have this id."""
-FALSE = "false"
-"""The judgement of a false alert, as `update` takes it. Any other is an attack's name."""
 
-_ASKING = f"NOT trial AND acknowledged IS NULL AND judgement IS NOT '{FALSE}'"
+_HARMLESS = f"(ifnull(judgement, '') IN {HARMLESS})"
+_ASKING = f"NOT trial AND acknowledged IS NULL AND NOT {_HARMLESS}"
 _UNSEEN = "ended IS NOT NULL AND acknowledged IS NULL AND judgement IS NULL"
 STATES = {
     "open": ("Open", "ended IS NULL"),
@@ -26,7 +26,8 @@ STATES = {
     "unseen": ("Ended, and not yet seen", _UNSEEN),
     "acknowledged": ("Acknowledged", "acknowledged IS NOT NULL"),
     "false": ("Marked false", f"judgement = '{FALSE}'"),
-    "attack": ("Named as an attack", f"judgement != '{FALSE}'"),
+    NEW_NORMAL: ("Accepted as the new normal", f"judgement = '{NEW_NORMAL}'"),
+    "attack": ("Named as an attack", f"judgement NOT IN {HARMLESS}"),
     "health": ("About the detector's health", "health"),
     "trial": ("Trials", "trial"),
 }
@@ -61,7 +62,7 @@ class Incident:
     @property
     def counts(self) -> bool:
         """Whether it is a reason to say that something is wrong."""
-        return not self.trial and self.judgement != FALSE
+        return not self.trial and self.judgement not in HARMLESS
 
     @property
     def asking(self) -> bool:
@@ -151,7 +152,7 @@ def count(db: Connection, state: str) -> int:
 
 
 def most_urgent(db: Connection, limit: int) -> list[Incident]:
-    order = f"trial OR judgement IS '{FALSE}', acknowledged IS NOT NULL, rank DESC, started DESC"
+    order = f"trial OR {_HARMLESS}, acknowledged IS NOT NULL, rank DESC, started DESC"
     return select(db, f"ended IS NULL ORDER BY {order} LIMIT ?", limit)
 
 
@@ -162,7 +163,7 @@ def unseen(db: Connection, limit: int) -> list[Incident]:
 def open_groups(db: Connection) -> list[OpenGroup]:
     standing = (
         f"CASE WHEN {_ASKING} THEN 'asking' WHEN trial THEN 'trial'"
-        f" WHEN judgement IS '{FALSE}' THEN 'false' ELSE 'acknowledged' END"
+        f" WHEN {_HARMLESS} THEN 'false' ELSE 'acknowledged' END"
     )
     rows = db.execute(
         f"SELECT gateway, involved.source, involved.source = incidents.source, {standing},"
@@ -174,7 +175,7 @@ def open_groups(db: Connection) -> list[OpenGroup]:
 
 def attack_names(db: Connection) -> set[str]:
     rows = db.execute("SELECT DISTINCT judgement FROM incidents WHERE judgement IS NOT NULL")
-    return {name for (name,) in rows} - {FALSE}
+    return {name for (name,) in rows} - {*HARMLESS}
 
 
 def events(db: Connection, number: int) -> list[Event]:
@@ -182,14 +183,19 @@ def events(db: Connection, number: int) -> list[Event]:
     return list(map(Event._make, rows))
 
 
-def records(db: Connection, incident: Incident) -> list[dict[str, Any]]:
-    """What the gateway published of it. A part cannot speak for another device."""
+def evidence(db: Connection, incident: Incident) -> list[dict[str, Any]]:
+    """What the gateway published of it, with its witnesses' records and its commands."""
     parts = db.execute(
         "SELECT records FROM parts WHERE gateway = ? AND incident = ? ORDER BY first",
         (incident.gateway, incident.incident),
     )
     rows = (row for (part,) in parts for row in msgspec.json.decode(part))
-    return [row for row in rows if row.get(SOURCE_KEY) == incident.source]
+    return [row for row in rows if isinstance(row.get(SOURCE_KEY), str)]
+
+
+def records(db: Connection, incident: Incident) -> list[dict[str, Any]]:
+    """Those of its own device."""
+    return [row for row in evidence(db, incident) if row[SOURCE_KEY] == incident.source]
 
 
 def has_records(db: Connection, incident: Incident) -> bool:
@@ -213,7 +219,11 @@ def acknowledge(db: Connection, incident: Incident, seen: bool) -> None:
 def judge(db: Connection, incident: Incident, judgement: str | None) -> None:
     if judgement != incident.judgement:
         db.execute("UPDATE incidents SET judgement = ? WHERE number = ?", (judgement, incident.number))
-        words = {None: "Judgement undone.", FALSE: "Marked as a false alert."}
+        words = {
+            None: "Judgement undone.",
+            FALSE: "Marked as a false alert.",
+            NEW_NORMAL: "Accepted as the new normal.",
+        }
         add_event(db, incident.number, "action", words.get(judgement, f"Named as an attack: {judgement}."))
 
 

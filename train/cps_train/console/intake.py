@@ -10,9 +10,10 @@ from msgspec.structs import asdict, replace
 
 from cps_edge.alerts.evidence import MAX_PUBLISHED_BYTES
 from cps_train.console import incidents, words
-from cps_train.console.incidents import FALSE, Incident
+from cps_train.console.incidents import Incident
 from cps_train.console.messages import Alert, Listing, Part, moment
 from cps_train.console.trends import extend_trend
+from cps_train.runs.answers import FALSE, HARMLESS
 
 _MAX_EVENTS = 50
 _MAX_INVOLVED = 50
@@ -34,8 +35,9 @@ def take_alert(db: Connection, gateway: str, alert: Alert) -> Incident | None:
     elif alert.worse:
         _tell(db, number, f"It got much worse after {alert.records:,} flagged records.")
     if outgrown := _outgrows(alert, before, incident.judgement, more_severe):
+        was = "marked as false" if incident.judgement == FALSE else "accepted as the new normal"
         incident.judgement = None
-        incidents.add_event(db, number, "action", "It is no longer marked as false, since it got worse.")
+        incidents.add_event(db, number, "action", f"It is no longer {was}, since it got worse.")
     if more_severe or outgrown:
         incident.acknowledged = None
         query = "UPDATE incidents SET rank = ?, judgement = ?, acknowledged = NULL WHERE number = ?"
@@ -67,7 +69,7 @@ def unstored(gateway: str, alert: Alert) -> Incident:
 
 def _outgrows(alert: Alert, before: Alert, judgement: str | None, more_severe: bool) -> bool:
     """Whether it is worse than what was marked false. An alert that comes again has no more records."""
-    return judgement == FALSE and (more_severe or (alert.worse and alert.records > before.records))
+    return judgement in HARMLESS and (more_severe or (alert.worse and alert.records > before.records))
 
 
 def take_listing(db: Connection, gateway: str, listing: Listing) -> list[Incident]:

@@ -11,70 +11,72 @@ from pathlib import Path
 
 import msgspec
 
+from cps_edge.alerts.alert import SEVERITIES, Alert, Severity
 from cps_edge.errors import UserError
-from cps_edge.input.record import Message
-from cps_edge.input.settings import InputSettings
 from cps_edge.model.session import Model
-from cps_edge.pipeline import Pipeline, Result
 from cps_edge.signals import exit_status, unwinding_on_signals
-from cps_train.console.incidents import FALSE
-from cps_train.console.lesson import MODEL, PLAN, Case, Figure, Outcome, Report
+from cps_train.console.lesson import MODEL, PLAN, Figure, Outcome, Plan, Report
 from cps_train.data.config import Config
 from cps_train.evaluation.assess import Evaluation
 from cps_train.report.coverage import changes
+from cps_train.report.lessons import lesson_in_words
+from cps_train.runs.evidence import read_evidence
 from cps_train.runs.fit import Progress
-from cps_train.runs.folder import check_destination, load_run, next_folder, save_run
-from cps_train.runs.lessons import Review
+from cps_train.runs.folder import check_destination, load_run, next_folder
+from cps_train.runs.lessons import Review, Trial
 from cps_train.runs.update import update_run
 
 
 def teach(run: Path, folder: Path, progress: Progress) -> Outcome:
-    cases = msgspec.json.decode((folder / PLAN).read_bytes(), type=list[Case])
+    plan = msgspec.json.decode((folder / PLAN).read_bytes(), type=Plan)
     stored, output = load_run(run), next_folder(run)
     check_destination(output)
-    progress("trying the incidents on the old model")
-    for case in cases:
-        results = _replay(stored.model, folder / case.file, case.source)
-        case.old_alerts = _alerts(results)
-        # One such incident would make `update` refuse them all.
-        if case.taught and not any(each.verdict for each in results):
-            case.taught, case.left_out = False, "The run's model cannot read this device."
-        elif case.taught and case.judgement != FALSE and not any(each.flag for each in results):
-            case.taught, case.left_out = False, "The run's model flags none of its records."
-    reviews = [Review(folder / each.file, each.judgement) for each in cases if each.taught and each.judgement]
-    if not reviews:
-        raise UserError(" ".join(["nothing could be taught.", *{each.left_out or "" for each in cases}]))
-    update = update_run(stored, (), reviews, Config(), progress)
+    old = Model.load(Path(plan.compare_with)) if plan.compare_with else stored.model
+    reviews = [
+        Review(folder / each.file, each.judgement, each.id, each.source, each.started)
+        for each in sorted(plan.cases, key=lambda each: each.started)
+        if each.taught and each.judgement
+    ]
+    update = update_run(stored, (), reviews, Config(), progress, forgotten=plan.forgotten)
+    if update.model.id == stored.model.id == old.id and not any(each.lesson for each in update.trials):
+        raise UserError(" ".join(["nothing could be taught.", *{str(e.left_out) for e in update.trials}]))
 
     progress("writing the new run")
-    save_run(update.site, output)
-    model = update.site.frozen.write(output / MODEL)
+    update.save(run, output)
+    model = update.frozen.write(output / MODEL)
     (output / "incidents").mkdir()
     for review in reviews:
         shutil.copy(review.path, output / "incidents")
-    progress("trying the incidents on the new model")
-    for case in cases:
-        case.new_alerts = _alerts(_replay(model, folder / case.file, case.source))
+    progress("trying the incidents on the old model and the new")
+    trials = {each.review.id: each for each in update.trials}
+    for case in plan.cases:
+        if trial := trials.get(case.id):
+            case.taught, case.left_out = bool(trial.lesson), str(trial.left_out or "") or None
+            case.lesson = lesson_in_words(trial.lesson) if trial.lesson else None
+        else:
+            records = read_evidence(folder / case.file, model.manifest)
+            trial = Trial(Review(folder / case.file, ""), records=records, sources=[case.source])
+        case.old_alerts, case.old_severity = _summary(trial.alerts(old))
+        case.new_alerts, case.new_severity = _summary(trial.alerts(model))
+    kept = {each.id for each in model.manifest.lessons}
+    lost = [each for each in old.manifest.lessons if each.id not in kept]
     return Outcome(
-        old_model=stored.model.id,
+        old_model=old.id,
+        run_model=stored.model.id,
         model=model.id,
         folder=str(output),
-        cases=cases,
+        cases=plan.cases,
         figures=[
+            *(Figure(lesson_in_words(each), "Taught", "Forgotten", worse=True) for each in lost),
             *(_compare(*update.comparison) if update.comparison else ()),
-            *(Figure(*each) for each in changes(stored.model.manifest.kinds, model.manifest.kinds)),
+            *(Figure(*each) for each in changes(old.manifest.kinds, model.manifest.kinds)),
         ],
-        warnings=list(update.site.warnings),
     )
 
 
-def _replay(model: Model, path: Path, source: str) -> list[Result]:
-    messages = [Message(source, line, 0.0, trusted=True) for line in path.read_bytes().splitlines()]
-    return Pipeline(InputSettings(), model).process(messages, until=float("inf"))
-
-
-def _alerts(results: list[Result]) -> list[str]:
-    return sorted({alert.label for each in results for alert in each.alerts if not alert.health})
+def _summary(alerts: list[Alert]) -> tuple[list[str], Severity | None]:
+    severities = (each.severity for each in alerts if each.severity)
+    return sorted({each.label for each in alerts}), max(severities, key=SEVERITIES.index, default=None)
 
 
 def _compare(old: Evaluation, new: Evaluation) -> Iterator[Figure]:
@@ -87,11 +89,6 @@ def _compare(old: Evaluation, new: Evaluation) -> Iterator[Figure]:
         if now.attacks:
             name = f"Held-out attacks that opened an alert, of {now.attacks:,}"
             yield Figure(name, f"{was.found:,}", f"{now.found:,}", now.found < was.found)
-    for before, after in zip(old.figures.classes, new.figures.classes, strict=True):
-        if after.rows:
-            shares = [f"{each.recall or 0:.1%}" for each in (before, after)]
-            worse = shares[0] != shares[1] and (after.recall or 0) < (before.recall or 0)
-            yield Figure(f"Held-out {after.name} records recognised as such", shares[0], shares[1], worse)
 
 
 def _say(report: Report) -> None:

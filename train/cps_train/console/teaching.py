@@ -1,7 +1,7 @@
 """Teaching the run what operators have judged.
 
-Each lesson starts from the same run and takes every judgement that stands. So one that is undone leaves no
-trace in the next model.
+Teaching always starts from the same run, and takes every judgement that stands. One that is undone or left
+out leaves no trace in the next model, even if the run itself had learned it.
 """
 
 import logging
@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,11 +21,12 @@ import msgspec
 
 from cps_edge.errors import UserError
 from cps_edge.model.manifest import Manifest
-from cps_edge.model.session import Model
-from cps_train.console import incidents, words
+from cps_edge.model.session import Model, model_id
+from cps_train.console import incidents, order_log, words
 from cps_train.console.database import Database
-from cps_train.console.incidents import FALSE, Incident
-from cps_train.console.lesson import MODEL, PLAN, Case, Outcome, Report
+from cps_train.console.incidents import Incident
+from cps_train.console.lesson import MODEL, PLAN, Case, Outcome, Plan, Report
+from cps_train.runs.answers import HARMLESS
 
 log = logging.getLogger(__name__)
 
@@ -83,39 +84,60 @@ class Teacher:
         return [(when, msgspec.json.decode(content, type=Outcome)) for when, content in rows]
 
     def latest(self, outcomes: Outcomes) -> tuple[float, Outcome] | None:
-        return next((each for each in outcomes if self.model in (each[1].old_model, each[1].model)), None)
+        own = (
+            each for each in outcomes if self.model in (each[1].run_model or each[1].old_model, each[1].model)
+        )
+        return next(own, None)
 
     def manifest(self, db: Connection, model: str | None) -> tuple[str, Manifest]:
-        """That model's if it was taught here, and otherwise the run's."""
-        if model not in self._manifests:
-            for _, outcome in self.outcomes(db):
-                if outcome.model == model:
-                    with suppress(UserError, OSError):
-                        self._manifests[model] = Model.load(Path(outcome.folder) / MODEL).manifest
+        """That model's if its file is here, and otherwise the run's."""
+        if model and model not in self._manifests and (path := self.file_of(db, model)):
+            with suppress(UserError):
+                self._manifests[model] = Model.load(path).manifest
         model = model if model in self._manifests else self.model
         return model, self._manifests[model]
 
-    def candidates(self, db: Connection, outcomes: Outcomes) -> list[Candidate]:
-        """The latest judged incidents that the run has not learned yet."""
-        learned = self._learned(outcomes)
-        clauses = "judgement IS NOT NULL ORDER BY started DESC LIMIT ?"
-        judged = incidents.select(db, clauses, MAX_TAUGHT + len(learned))
-        new = [each for each in judged if (each.id, each.judgement) not in learned]
-        return [
-            Candidate(each, incidents.has_records(db, each), _conflict(db, each)) for each in new[:MAX_TAUGHT]
-        ]
+    def file_of(self, db: Connection, model: str) -> Path | None:
+        """Of a model that was taught or installed from here."""
+        paths = [Path(each.folder) / MODEL for _, each in self.outcomes(db) if each.model == model]
+        paths += [Path(each.path) for each in order_log.select(db, "model = ?", model) if each.path]
+        for path in paths:
+            with suppress(OSError):
+                if model_id(path.read_bytes()) == model:
+                    return path
+        return None
 
-    def start(self, chosen: Collection[str]) -> None:
+    def candidates(self, db: Connection) -> list[Candidate]:
+        """The latest judged incidents."""
+        judged = incidents.select(db, "judgement IS NOT NULL ORDER BY started DESC LIMIT ?", MAX_TAUGHT)
+        return [Candidate(each, incidents.has_records(db, each), _conflict(db, each)) for each in judged]
+
+    def withdrawn(self, db: Connection) -> list[str]:
+        """The ids of the run's lessons whose judgement has been undone here."""
+        taught = {case.id for _, each in self.outcomes(db) for case in each.cases if case.taught}
+        own = (each.id for each in self._manifests[self.model].lessons if each.id in taught)
+        return [id_ for id_ in own if (found := incidents.find(db, id_)) and not found.judgement]
+
+    def start(self, chosen: Collection[str], running: Mapping[str, str | None]) -> None:
+        """`running` has the id of each gateway's model."""
         with self._starting:
             if self._stopped or (self.job and self.job.running):
                 return
             with self._database.transaction() as db:
-                candidates = self.candidates(db, self.outcomes(db))
-            taught = [each.incident for each in candidates if each.ready and each.incident.id in chosen]
-            if not taught:
+                candidates, forgotten = self.candidates(db), self.withdrawn(db)
+                ready = [each.incident for each in candidates if each.ready]
+                taught = [each for each in ready if each.id in chosen]
+                models = [*(running.get(each.gateway) for each in taught), *running.values()]
+                model = next(filter(None, models), self.model)
+                path = None if model == self.model else self.file_of(db, model)
+            # A judgement that was changed, and cannot be taught now, must not leave its old lesson in force.
+            forgotten += [each.incident.id for each in candidates if each.has_records]
+            if not (
+                taught or path or any(each.id in forgotten for each in self._manifests[self.model].lessons)
+            ):
                 raise UserError("Choose at least one incident to teach.")
-            self.job = Job()
-            self._worker = threading.Thread(target=self._work, args=(self.job, taught), daemon=True)
+            self.job, plan = Job(), Plan([], forgotten, str(path) if path else None)
+            self._worker = threading.Thread(target=self._work, args=(self.job, taught, plan), daemon=True)
             self._worker.start()
 
     def stop(self) -> None:
@@ -130,19 +152,10 @@ class Teacher:
         if self._worker:
             self._worker.join()
 
-    def _learned(self, outcomes: Outcomes) -> set[tuple[str, str | None]]:
-        """If the run itself came of lessons here: what they taught."""
-        learned, model = set(), self.model
-        for _, outcome in outcomes:
-            if outcome.model == model:
-                learned |= {(each.id, each.judgement) for each in outcome.cases if each.taught}
-                model = outcome.old_model
-        return learned
-
-    def _work(self, job: Job, taught: list[Incident]) -> None:
+    def _work(self, job: Job, taught: list[Incident], plan: Plan) -> None:
         try:
             with tempfile.TemporaryDirectory(prefix="cps-lesson-") as folder:
-                self._write_cases(Path(folder), taught)
+                self._write_cases(Path(folder), taught, plan)
                 outcome = self._follow(job, folder)
             with self._database.transaction() as db:
                 db.execute("INSERT INTO lessons VALUES (?, ?)", (time.time(), msgspec.json.encode(outcome)))
@@ -155,26 +168,26 @@ class Teacher:
         finally:
             job.running = False
 
-    def _write_cases(self, folder: Path, taught: list[Incident]) -> None:
+    def _write_cases(self, folder: Path, taught: list[Incident], plan: Plan) -> None:
         sources = msgspec.json.encode(sorted({each.source for each in taught})).decode()
         with self._database.transaction() as db:
             others = incidents.select(
                 db,
-                f"source IN (SELECT value FROM json_each(?)) AND judgement IS NOT '{FALSE}' AND"
+                f"source IN (SELECT value FROM json_each(?)) AND ifnull(judgement, '') NOT IN {HARMLESS} AND"
                 " (gateway, incident) IN (SELECT gateway, incident FROM parts) ORDER BY started DESC LIMIT ?",
                 sources,
                 _MAX_TRIED + len(taught),
             )
-        cases, numbers = [], {each.number for each in taught}
+        cases, numbers = plan.cases, {each.number for each in taught}
         for each in [*taught, *[each for each in others if each.number not in numbers][:_MAX_TRIED]]:
             title = words.title(each.alert)
             cases.append(
                 Case(each.id, each.source, title, each.started, each.judgement, each.number in numbers)
             )
             with self._database.transaction() as db:
-                rows = incidents.records(db, each)
+                rows = incidents.evidence(db, each)
             (folder / cases[-1].file).write_bytes(msgspec.json.Encoder().encode_lines(rows))
-        (folder / PLAN).write_bytes(msgspec.json.encode(cases))
+        (folder / PLAN).write_bytes(msgspec.json.encode(plan))
 
     def _follow(self, job: Job, folder: str) -> Outcome:
         command = [sys.executable, "-P", "-m", "cps_train.console.learner", str(self.run), folder]

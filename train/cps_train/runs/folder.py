@@ -6,9 +6,10 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from cps_train.data.rows import Rows
 from cps_train.data.sample import sample_rows
 from cps_train.evaluation.judging import as_values
 from cps_train.report import write_report
+from cps_train.report.lessons import add_lessons
 from cps_train.runs.fit import Run, Settings
 from cps_train.runs.site import SiteRun, StoredKind
 
@@ -92,6 +94,26 @@ def next_folder(folder: Path) -> Path:
 
 
 def save_run(run: SiteRun, folder: Path) -> None:
+    _save(partial(_write_files, run), folder)
+
+
+def save_taught(earlier: Path, model: Model, frozen: Frozen, folder: Path) -> None:
+    """A run that differs from an earlier one only in its lessons."""
+
+    def write(draft: Path) -> None:
+        for name in (PROBES, SAMPLE, HELD_OUT, REPORT):
+            if (earlier / name).exists():
+                shutil.copyfile(earlier / name, draft / name)
+        (draft / GRAPH).write_bytes(frozen.content)
+        if (draft / REPORT).exists():
+            add_lessons(draft / REPORT, model.manifest.lessons)
+        index = msgspec.json.decode((earlier / INDEX).read_bytes()) | {"model": model.id}
+        (draft / INDEX).write_bytes(msgspec.json.format(msgspec.json.encode(index), indent=1))
+
+    _save(write, folder)
+
+
+def _save(write: Callable[[Path], None], folder: Path) -> None:
     """Replace a run's own files, once all the new ones are written. Other files in the folder stay."""
     check_destination(folder)
     is_new = not folder.exists()
@@ -101,7 +123,7 @@ def save_run(run: SiteRun, folder: Path) -> None:
     draft = folder / f"{_DRAFT}{os.getpid()}"
     try:
         draft.mkdir(parents=True)
-        _write_files(run, draft)
+        write(draft)
         _move_files(draft, folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
@@ -166,6 +188,7 @@ def _write_files(site: SiteRun, folder: Path) -> None:
     (folder / HELD_OUT).write_bytes(b"".join(line for _, line in islice(lines, HELD_OUT_LINES)))
     summaries = [(run.model.manifest.kind, run.summary) for run in site.runs]
     write_report(summaries, site.evaluation, site.warnings, folder / REPORT, site.model.manifest.plan)
+    add_lessons(folder / REPORT, site.model.manifest.lessons)
     index = {"cps_run": FORMAT, "model": site.model.id, "warnings": site.warnings}
     if len(summaries) == 1:
         index["summary"] = site.runs[0].summary

@@ -1,34 +1,36 @@
-"""What one kind is to learn: its stored sample, new history, and incidents that were judged."""
+"""Teaching a model the incidents that a person has judged, and making it forget them. Nothing is refitted."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from difflib import get_close_matches
+import hashlib
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-from msgspec import structs
+from msgspec.structs import replace
 
-from cps_edge.arrays import Floats, Indices, Mask
-from cps_edge.detect.encode import UNSEEN
-from cps_edge.detect.reasons import OF_STEPS
-from cps_edge.detect.scores import CLEARING_RECORDS
+from cps_edge.alerts.alert import Alert
+from cps_edge.alerts.incident import Incident
 from cps_edge.errors import UserError
-from cps_edge.model.manifest import UNKNOWN, Class, Decision
+from cps_edge.input.record import Record
+from cps_edge.model.lessons import Lesson
+from cps_edge.model.manifest import Manifest
 from cps_edge.model.session import Model
-from cps_edge.routing import Router
-from cps_export.fields import describe_fields
-from cps_train.data.classes import Naming, cost_matrix
+from cps_export.freeze import Frozen
+from cps_train.data.classes import Naming
 from cps_train.data.config import Config
-from cps_train.data.history import History
-from cps_train.data.knowledge import informed
-from cps_train.data.load import rows_to_learn, stored_config
-from cps_train.data.names import class_key
-from cps_train.data.rows import FEWEST_ROWS, NORMAL, UNLABELLED, Dataset, Rows
-from cps_train.data.split import row_groups, split_rows
-from cps_train.evaluation.judging import Judged, judge_rows, results, whole_rows
-from cps_train.runs.site import StoredKind
+from cps_train.data.load import stored_config
+from cps_train.data.names import class_key, listing
+from cps_train.runs.answers import FALSE, NEW_NORMAL, read_answer
+from cps_train.runs.evidence import Replay, UnteachableError, read_evidence, replay
+from cps_train.runs.marks import Example, by_size, with_marks
+from cps_train.runs.new_normal import accept, settled_from, undo
 
-_FALSE = {"false", "normal"}
+_UNDER_WAY = 10
+"""What is flagged within so many records of the evidence's start had begun before it."""
+
+
+class UnreadableError(UnteachableError):
+    """The evidence is of another site."""
 
 
 @dataclass(frozen=True)
@@ -36,213 +38,115 @@ class Review:
     """An incident's evidence, and what the user says it was."""
 
     path: Path
-    verdict: str
+    answer: str
+    id: str | None = None
+    source: str | None = None
+    started: float | None = None
+    """These three are as its alert had them, if that is at hand."""
 
 
-class Lessons:
-    """Gathers what one kind is to learn, one set of files at a time."""
+@dataclass
+class Trial:
+    """What came of one review."""
 
-    def __init__(self, stored: StoredKind, config: Config) -> None:
-        self._stored, self._config = stored, config
-        # Classes may be added, and the old decision has a cost for each pair of them.
-        self._kind = structs.replace(stored.kind, decision=Decision())
-        self._model = Model(stored.frozen.content)
-        self._meaning = stored_config(self._kind).overlaid(config)
-        self._train, self._test = [stored.train], [stored.test]
-        self._findings: list[str] = []
-        self._false: list[tuple[Path, Rows]] = []
+    review: Review
+    lesson: Lesson | None = None
+    left_out: UnteachableError | None = None
+    """Why there is no lesson."""
+    others: int = 0
+    """The incidents in its evidence that were left alone."""
+    records: list[Record] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)
 
-    def add_history(self, history: History, holdout: float, seed: int) -> None:
-        known = len(self._kind.classes)
-        rows = self._load(history)
-        rows = rows.take(rows.labels != UNLABELLED)
-        trained, tested = _among(rows, self._stored.train), _among(rows, self._stored.test)
-        if rows.times is not None and (stored := trained | tested).any():
-            self._findings.append(
-                f"The run already had {stored.sum():,} of the new rows; they keep their labels."
-            )
-            rows, trained, tested = rows.take(~stored), trained[~stored], tested[~stored]
-        held = (np.isin(np.arange(len(rows)), split_rows(rows, holdout, seed)[1]) | tested) & ~trained
-        if rows.times is not None:
-            # A new class must be learned before it can be tested.
-            for label in range(known, len(rows.classes)):
-                own = np.flatnonzero(rows.labels == label)
-                held[: own[len(own) * 3 // 4] + 1] = False
-        self._train.append(rows.take(~held))
-        self._test.append(rows.take(held))
+    def alerts(self, model: Model) -> list[Alert]:
+        """Those that the same event raises on its own sources."""
+        return replay(model, self.records).latest_alerts(self.sources)
 
-    def add_incident(self, history: History, review: Review) -> None:
-        """Evidence holds the records around an incident too, so the old model says which are meant."""
-        rows = self._load(history)
-        flagged = _flagged(self._model, self.as_known_before(rows))
-        label = self._label_of(review.verdict)
-        if label == NORMAL:
-            rows = replace(rows, labels=np.zeros_like(rows.labels), vouched=flagged)
-            self._false.append((review.path, rows))
-        elif flagged.any():
-            flagged = _filled(flagged)
-            certain = ~_aftermath(self._model, self.as_known_before(rows), flagged)
-            rows, flagged = replace(rows, labels=flagged * label).take(certain), flagged[certain]
-        else:
-            raise UserError(
-                f"the run's model flags nothing in {review.path}, so it cannot tell which rows are "
-                f"{review.verdict!r}; give the file as DATA, with --intervals or a label column"
-            )
-        name = self._kind.classes[label].name
-        self._findings.append(
-            f"{review.path.name}: {flagged.sum():,} of {len(rows):,} rows were learned as {name!r}."
+
+def teach(frozen: Frozen, reviews: Sequence[Review], config: Config) -> tuple[Frozen, list[Trial]]:
+    """An incident that was taught before loses its earlier lesson."""
+
+    def load(manifest: Manifest) -> Model:
+        return Model(frozen.with_whole(manifest).content)
+
+    model, trials = Model(frozen.content), [Trial(each) for each in reviews]
+    blanks = [_blank(each, model.manifest, config) for each in reviews]
+    manifest = forget(model.manifest, {each.id for each in blanks})
+    for trial, blank in zip(trials, blanks, strict=True):
+        if manifest.kinds != model.manifest.kinds or manifest.commands != model.manifest.commands:
+            model = load(manifest)
+        trial.records = read_evidence(trial.review.path, manifest)
+        trial.sources = [trial.review.source] if trial.review.source else [e.source for e in trial.records]
+        try:
+            played = replay(model, trial.records)
+            example = Example(_choose(played, trial.review), played, manifest)
+            trial.sources = [each.source for each in example.incident.episodes]
+            trial.others = len(played.incidents) - 1
+            if not blank.name:
+                example.refuse_what_is_forbidden()
+            if blank.answer == NEW_NORMAL:
+                manifest, trial.lesson = accept(blank, example, load)
+                trial.records = [each for each in trial.records if each.time >= settled_from(example)]
+            else:
+                trial.lesson = with_marks(blank, example)
+            manifest = replace(manifest, lessons=(*manifest.lessons, trial.lesson))
+        except UnteachableError as error:
+            trial.left_out = error
+    # New normals have no size, so they stay in the order in which they were taught.
+    return frozen.with_whole(replace(manifest, lessons=tuple(sorted(manifest.lessons, key=by_size)))), trials
+
+
+def forget(manifest: Manifest, ids: Collection[str]) -> Manifest:
+    """A later new normal goes too, if it moved a baseline on from where one of these had put it."""
+    gone, moved = [], set[object]()
+    for lesson in manifest.lessons:
+        own = {*((e.kind, e.source) for e in lesson.baselines), *(e.topic for e in lesson.commands)}
+        if lesson.id in ids or own & moved:
+            gone.append(lesson)
+            moved |= own
+    for lesson in reversed(gone):
+        manifest = undo(manifest, lesson)
+    return replace(manifest, lessons=tuple(each for each in manifest.lessons if each not in gone))
+
+
+def _blank(review: Review, manifest: Manifest, config: Config) -> Lesson:
+    """Its id and its answer."""
+    named = re.fullmatch(r"incident-([0-9a-f]{16})\..*", review.path.name)
+    id_ = review.id or (named[1] if named else hashlib.sha256(review.path.read_bytes()).hexdigest()[:16])
+    answer = read_answer(review.answer)
+    if answer == NEW_NORMAL:
+        return Lesson(id_, NEW_NORMAL, "")
+    naming = Naming(stored_config(manifest.kinds[0]).overlaid(config))
+    known = {class_key(each.name): each for kind in manifest.kinds for each in kind.classes}
+    found = known.get(class_key(naming.name(answer))) or naming.describe(naming.name(answer))
+    if answer == FALSE or found.kind == "normal":
+        return Lesson(id_, FALSE, "")
+    return Lesson(id_, found.kind, "", found.name, found.family, found.location, found.technique)
+
+
+def _choose(played: Replay, review: Review) -> Incident:
+    """Evidence also holds its witnesses' records, and so whatever else was going on there."""
+    if not any(each.judgement or each.record.command for each in played.results):
+        names = dict.fromkeys(each.record.source for each in played.results)
+        raise UnreadableError(f"The run's model cannot read this device: {listing(names)}.")
+    own = [e for e in played.incidents if review.source in (None, *(each.source for each in e.episodes))]
+    if not own:
+        raise UnteachableError(
+            "Its records alone open no incident with the run's model, so they do not show what to learn. "
+            "If that model raised it, it may open again."
         )
-        self._train.append(rows)
+    if (started := review.started) is not None:
+        return min(own, key=lambda each: abs(each.episodes[0].started - started))
 
-    @property
-    def taught(self) -> set[str]:
-        """The sources that have new rows."""
-        return {name for rows in self._train[1:] for name in rows.by_source()}
+    def is_under_way(incident: Incident) -> bool:
+        first = incident.episodes[0]
+        earlier = (e.record.source == first.source and e.record.time < first.started for e in played.results)
+        return sum(earlier) < _UNDER_WAY
 
-    def dataset(self, name: str) -> Dataset:
-        """A detector for the sources that were taught. If they can stand alone, it has only their rows."""
-        kind, taught = self._kind, self.taught
-        train, test = _joined(self._train, kind.classes), _joined(self._test, kind.classes)
-        new, tested = len(train) - len(self._stored.train), len(test) - len(self._stored.test)
-        if kind.baselines:
-            own = train.of_sources(taught)
-            if len(kind.classes) == 1 and min(map(len, own.by_source().values())) >= FEWEST_ROWS:
-                train, test = own, test.of_sources(taught)
-        old = len(train) - new
-        dataset = Dataset(
-            fields=describe_fields(kind.fields, train.values, train.labels == NORMAL),
-            train=train,
-            test=test or None,
-            split=(
-                f"It was trained on {old:,} rows kept from before and {new:,} new ones, and tested on "
-                f"{len(test) - tested:,} and {tested:,} others."
-            ),
-            time_field=kind.time_field,
-            source_field=kind.source_field,
-            timezone=None if train.times is None else stored_config(kind).timezone,
-            costs=cost_matrix(self._meaning, kind.classes),
-            config=kind.provenance.config | ({"label": self._config.label} if self._config.label else {}),
-            findings=tuple(self._findings),
-            name=name,
-            members=tuple(sorted(taught)) if kind.baselines else (),
-        )
-        known = [
-            structs.replace(each, kind=None) for each in self._config.fields if each.kind in (None, kind.name)
-        ]
-        return informed(dataset, known)
-
-    def as_known_before(self, rows: Rows) -> Rows:
-        """The rows as the run's own model would encode them."""
-        fields = self._stored.kind.fields
-        limits: Floats = np.array(
-            [np.inf if each.vocabulary is None else len(each.vocabulary) for each in fields]
-        )
-        return replace(rows, values=np.where(rows.values >= limits, UNSEEN, rows.values))
-
-    def score_old_model(self, dataset: Dataset) -> Judged | None:
-        return judge_rows(self._model, self.as_known_before(dataset.test)) if dataset.test else None
-
-    def still_flagged(self, model: Model) -> dict[Path, int]:
-        """For each incident called false, the rows that the new model flags all the same."""
-        return {path: int(_flagged(model, rows).sum()) for path, rows in self._false}
-
-    def _load(self, history: History) -> Rows:
-        fields, rows = rows_to_learn(history, self._kind, self._config)
-        self._kind = kind = structs.replace(self._kind, fields=fields, classes=rows.classes)
-        file = history.table.index[0][0]
-        if self._stored.train.times is None:
-            rows = replace(rows, times=None)
-        elif rows.times is None:
-            raise UserError(f"the run was trained with a clock, and {file} has none; name it with --time")
-        if len(kind.baselines) > 1 and not rows.source_names:
-            raise UserError(f"{file} does not say which device it is about; name the column with --source")
-        if kind.baselines:
-            known_as = Router(self._model.manifest).known_as
-            names = tuple(known_as(each) or each for each in rows.source_names) or tuple(kind.baselines)
-            rows = replace(rows, sources=rows.streams, source_names=names)
-        accepted = whole_rows(fields, rows)
-        if not accepted.all():
-            self._findings.append(f"{(~accepted).sum():,} new rows lack a required value and were left out.")
-        return rows.take(accepted)
-
-    def _label_of(self, verdict: str) -> int:
-        naming, classes = Naming(self._meaning), self._kind.classes
-        keys = [class_key(each.name) for each in classes]
-        key = class_key(naming.name(verdict))
-        if key in keys:
-            return keys.index(key)
-        if key in _FALSE:
-            return NORMAL
-        if get_close_matches(key, _FALSE, 1, 0.8):
-            raise UserError(f"{verdict!r} would be a new class of attack; for a false alarm, write false")
-        if key in ("", UNKNOWN):
-            raise UserError(f"a class cannot be called {verdict!r}; give the incident another name")
-        self._kind = structs.replace(self._kind, classes=(*classes, naming.describe(naming.name(verdict))))
-        return len(classes)
+    return min(own, key=is_under_way)
 
 
-def _flagged(model: Model, rows: Rows) -> Mask:
-    return judge_rows(model, rows).labels > NORMAL
-
-
-def _aftermath(model: Model, rows: Rows, flagged: Mask) -> Mask:
-    """The end of each flagged stretch, where scores only linger. Those rows may be the attack or normal."""
-    plain, aftermath = np.zeros((2, len(rows)), dtype=bool)
-    for row, result in results(model, rows):
-        if (judgement := result.judgement) and judgement.failed and (scoring := judgement.scoring):
-            check = next(iter(judgement.failed.values())).check
-            is_step = scoring.baselines.checks[check].kind in (*OF_STEPS, "noise")
-            plain[row] = not is_step and scoring.shortest_failure(check) == 0
-        else:
-            plain[row] = bool(result.flag)
-    for run in np.split(np.flatnonzero(flagged), np.flatnonzero(np.diff(np.flatnonzero(flagged)) > 1) + 1):
-        end = np.flatnonzero(plain[run])[-1] + 1 if plain[run].any() else len(run) - CLEARING_RECORDS
-        aftermath[run[max(end, len(run) - 2 * CLEARING_RECORDS, 1) :]] = True
-    return aftermath
-
-
-def _among(rows: Rows, stored: Rows) -> Mask:
-    """The rows that have the values, time and source of a stored one."""
-    codes = {name: code for code, name in enumerate({*rows.source_names, *stored.source_names})}
-    matrices = [
-        each.values if each.times is None else np.c_[each.values, each.times] for each in (rows, stored)
-    ]
-    if rows.source_names and stored.source_names:
-        sources = (
-            np.array([codes[name] for name in each.source_names])[each.streams] for each in (rows, stored)
-        )
-        matrices = [np.c_[pair] for pair in zip(matrices, sources, strict=True)]
-    groups = row_groups(np.concatenate(matrices))
-    return np.isin(groups[: len(rows)], groups[len(rows) :])
-
-
-def _filled(flagged: Mask) -> Mask:
-    """An attack that is flagged more often than not is taken to be continuous."""
-    first, last = np.flatnonzero(flagged)[[0, -1]]
-    filled = flagged.copy()
-    filled[first : last + 1] |= flagged[first : last + 1].mean() > 0.5
-    return filled
-
-
-def _joined(parts: Sequence[Rows], classes: tuple[Class, ...]) -> Rows:
-    """Each part keeps streams of its own, so that no context passes from one to another."""
-    offsets = np.cumsum([0, *(part.streams.max(initial=-1) + 1 for part in parts)])
-    rows = Rows(
-        values=np.concatenate([part.values for part in parts]),
-        labels=np.concatenate([part.labels for part in parts]),
-        classes=classes,
-        vouched=np.concatenate([np.zeros(len(p), bool) if p.vouched is None else p.vouched for p in parts]),
-    )
-    sources: Indices = np.concatenate(
-        [part.streams + offset for part, offset in zip(parts, offsets, strict=False)]
-    )
-    names = [
-        part.source_names[stream] if part.source_names else ""
-        for part in parts
-        for stream in range(part.streams.max(initial=-1) + 1)
-    ]
-    rows = replace(rows, sources=sources, source_names=tuple(names) if any(names) else ())
-    if parts[0].times is None:
-        return rows
-    times = np.concatenate([part.times for part in parts if part.times is not None])
-    return replace(rows, times=times).take(np.argsort(times, kind="stable"))
+def check_taught(manifest: Manifest, ids: Collection[str]) -> None:
+    known = [each.id for each in manifest.lessons]
+    if unknown := [each for each in ids if each not in known]:
+        raise UserError(f"the run has no lesson {listing(unknown)}; it has {listing(known) or 'none'}")

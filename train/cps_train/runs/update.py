@@ -1,31 +1,47 @@
-"""Teaching a run new rows. Only the sources that they are about get a new detector."""
+"""Updating a run. New rows refit only the sources that they are about, and incidents become lessons."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from cps_edge.errors import UserError
+from cps_edge.model.manifest import Manifest
+from cps_edge.model.session import Model
+from cps_export.freeze import Frozen
 from cps_train.data.config import Config
 from cps_train.data.history import History
 from cps_train.data.load import sort_by_kind, survey_kinds
 from cps_train.data.logs import with_plan
-from cps_train.data.names import listing, unique_name
+from cps_train.data.names import unique_name
+from cps_train.data.rows import NORMAL
 from cps_train.evaluation.assess import Evaluation, evaluate
+from cps_train.evaluation.judging import judge_site
+from cps_train.runs.answers import FALSE, NEW_NORMAL
 from cps_train.runs.fit import HOLDOUT, Progress, Settings
-from cps_train.runs.folder import Stored
-from cps_train.runs.lessons import Lessons, Review
+from cps_train.runs.folder import Stored, save_run, save_taught
+from cps_train.runs.lessons import Review, Trial, forget, teach
+from cps_train.runs.new_rows import NewRows
 from cps_train.runs.site import SiteRun, fit_site, without_sources
 
 
 @dataclass(frozen=True)
 class Update:
-    site: SiteRun
+    frozen: Frozen
+    model: Model
+    site: SiteRun | None
+    """If anything was refitted."""
     comparison: tuple[Evaluation, Evaluation] | None
     """The old and the new model on the same held-out rows."""
-    still_flagged: dict[Path, int]
-    """For each incident called false, the rows that the new model flags all the same."""
+    trials: list[Trial]
+
+    def save(self, earlier: Path, folder: Path) -> None:
+        if self.site:
+            save_run(dataclasses.replace(self.site, frozen=self.frozen, model=self.model), folder)
+        else:
+            save_taught(earlier, self.model, self.frozen, folder)
 
 
 def update_run(
@@ -35,14 +51,71 @@ def update_run(
     config: Config,
     progress: Progress = lambda _: None,
     adjust: Callable[[Settings], Settings] = lambda settings: settings,
+    forgotten: Collection[str] = (),
 ) -> Update:
-    """`adjust` changes the settings that the run has for each kind."""
+    """`adjust` changes the settings that the run has for each kind. `forgotten` has ids of lessons."""
+    site = comparison = None
+    manifest = forget(stored.model.manifest, forgotten)
+    frozen = stored.frozen.with_whole(manifest)
+    if data:
+        parts = zip(stored.kinds, frozen.parts(), strict=True)
+        kinds = [dataclasses.replace(kind, frozen=part) for kind, part in parts]
+        site, comparison = _refit(
+            Stored(frozen, Model(frozen.content), kinds), data, config, progress, adjust
+        )
+        frozen = site.frozen.with_whole(_with_lessons(site, manifest))
+    if reviews:
+        progress("learning from the incidents")
+    frozen, trials = teach(frozen, reviews, config)
+    model = frozen.verify()
+    return Update(frozen, model, site, comparison or _on_attacks(stored, model, trials), trials)
+
+
+def _with_lessons(site: SiteRun, earlier: Manifest) -> Manifest:
+    """What has been learned afresh can no longer be moved back."""
+    manifest = site.model.manifest
+    kept = {(each.kind.name, name) for each in site.kept for name in each.kind.baselines or [None]}
+    topics = {each.topic for each in manifest.commands if each in earlier.commands}
+    lessons = (
+        replace(
+            lesson,
+            baselines=tuple(each for each in lesson.baselines if (each.kind, each.source) in kept),
+            commands=tuple(each for each in lesson.commands if each.topic in topics),
+        )
+        for lesson in earlier.lessons
+    )
+    return replace(manifest, lessons=tuple(e for e in lessons if e.cue or e.baselines or e.commands))
+
+
+def _on_attacks(
+    stored: Stored, model: Model, trials: Sequence[Trial]
+) -> tuple[Evaluation, Evaluation] | None:
+    """A quiet lesson may hide attacks that the history has examples of. A new normal outdates those rows."""
+    answers = {each.lesson.answer for each in trials if each.lesson}
+    parts = [(at, each.test) for at, each in enumerate(stored.kinds) if (each.test.labels > NORMAL).any()]
+    if (
+        not parts
+        or FALSE not in answers
+        or NEW_NORMAL in answers
+        or model.manifest.kinds != stored.model.manifest.kinds
+    ):
+        return None
+    return evaluate(judge_site(stored.model, parts)), evaluate(judge_site(model, parts))
+
+
+def _refit(
+    stored: Stored,
+    data: Sequence[Path],
+    config: Config,
+    progress: Progress,
+    adjust: Callable[[Settings], Settings],
+) -> tuple[SiteRun, tuple[Evaluation, Evaluation] | None]:
     seed = stored.settings().seed
     config, findings = with_plan(data, replace(config, plan=stored.model.manifest.plan))
-    lessons, strangers = _gather(stored, data, reviews, config, seed)
+    gathered, strangers = _gather(stored, data, config, seed)
     names = [each.kind.name for each in stored.kinds]
     kept, datasets, settings = [], {}, []
-    for old, own in zip(stored.kinds, lessons, strict=True):
+    for old, own in zip(stored.kinds, gathered, strict=True):
         stays = not own.taught or bool(old.kind.baselines.keys() - own.taught)
         if stays:
             kept.append(without_sources(old, own.taught))
@@ -60,32 +133,22 @@ def update_run(
     )
 
     before, after = [], []
-    still_flagged: dict[Path, int] = {}
     for (own, dataset), run in zip(datasets.items(), site.runs, strict=False):
-        still_flagged |= own.still_flagged(run.model)
         if judged := own.score_old_model(dataset):
             before.append(judged)
             after.append(run.judged)
-    return Update(site, (evaluate(before), evaluate(after)) if before else None, still_flagged)
+    return site, (evaluate(before), evaluate(after)) if before else None
 
 
 def _gather(
-    stored: Stored, data: Sequence[Path], reviews: Sequence[Review], config: Config, seed: int
-) -> tuple[list[Lessons], list[History]]:
+    stored: Stored, data: Sequence[Path], config: Config, seed: int
+) -> tuple[list[NewRows], list[History]]:
     """What each kind is to learn, and the histories of devices that are of no known kind."""
     manifest, strangers = stored.model.manifest, []
-    lessons = [Lessons(each, config) for each in stored.kinds]
-    normal = manifest.kinds[0].classes[0].name
-    for kind, history in sort_by_kind(data, manifest, config, normal) if data else ():
+    gathered = [NewRows(each, config) for each in stored.kinds]
+    for kind, history in sort_by_kind(data, manifest, config, manifest.kinds[0].classes[0].name):
         if kind is None:
             strangers.append(history)
         else:
-            lessons[kind].add_history(history, HOLDOUT, seed)
-    for review in reviews:
-        for kind, history in sort_by_kind([review.path], manifest, config, normal):
-            if kind is None:
-                raise UserError(
-                    f"{review.path} is of no device that the run knows: {listing(history.sources()[1])}"
-                )
-            lessons[kind].add_incident(history, review)
-    return lessons, strangers
+            gathered[kind].add_history(history, HOLDOUT, seed)
+    return gathered, strangers

@@ -10,9 +10,10 @@ from werkzeug.exceptions import HTTPException, ServiceUnavailable
 
 from cps_train.console import words
 from cps_train.console.console import Console
-from cps_train.console.incidents import CONSOLE, FALSE
+from cps_train.console.incidents import CONSOLE
 from cps_train.console.web import clock, history, incident, notify, orders, overview, teach
 from cps_train.console.web.guard import Guard
+from cps_train.runs.answers import FALSE, HARMLESS, NEW_NORMAL
 
 MAX_REQUEST = 100_000
 _TYPES = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -39,7 +40,7 @@ def create_app(console: Console, password: str | None) -> Flask:
     templates.filters.update(when=clock.when, ago=clock.ago, duration=clock.duration)
     templates.filters.update(when_written=clock.when_written, plural=words.plural)
     templates.globals.update(console=console, site_now=site_now, words=words, now=time.time)
-    templates.globals.update(CONSOLE=CONSOLE, FALSE=FALSE)
+    templates.globals.update(CONSOLE=CONSOLE, FALSE=FALSE, NEW_NORMAL=NEW_NORMAL, HARMLESS=HARMLESS)
     return app
 
 

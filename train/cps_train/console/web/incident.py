@@ -8,16 +8,18 @@ import tomli_w
 from flask import Blueprint, abort, render_template, request, url_for
 from werkzeug import Response
 
+from cps_edge.errors import UserError
 from cps_edge.model.manifest import UNKNOWN, Coverage
 from cps_edge.routing import Router
 from cps_train.console import incidents
-from cps_train.console.incidents import CONSOLE, FALSE, Incident
+from cps_train.console.incidents import CONSOLE, Incident
 from cps_train.console.messages import is_plausible
 from cps_train.console.trends import load_trend
 from cps_train.console.web.clock import local
 from cps_train.console.web.current import console
 from cps_train.console.web.guard import go_back
 from cps_train.console.web.plot import plots
+from cps_train.runs.answers import HARMLESS, read_answer
 
 pages = Blueprint("incident", __name__)
 
@@ -44,6 +46,7 @@ def show(id_: str) -> str:
         others = incidents.select(db, clauses, incident.source, incident.number, _EARLIER_SHOWN)
         events, trend = incidents.events(db, incident.number), load_trend(db, incident.number)
         records, known = incidents.records(db, incident), _known(db, incident)
+        has_records = incidents.has_records(db, incident)
         attacks = incidents.attack_names(db).union(known.attacks if known else ())
     hours = request.args.get("hours", type=int)
     hours = hours if hours in MUTE_HOURS else 8
@@ -52,7 +55,7 @@ def show(id_: str) -> str:
         incident=incident,
         others=others,
         events=events,
-        has_records=bool(records),
+        has_records=has_records,
         plots=plots(incident, trend, records),
         commands=[each for each in trend.commands if is_plausible(each.time)],
         known=known,
@@ -72,8 +75,8 @@ def change(id_: str) -> Response:
         match request.form["action"]:
             case "acknowledge" | "unacknowledge" as action:
                 incidents.acknowledge(db, incident, action == "acknowledge")
-            case "false" if not incident.health:
-                incidents.judge(db, incident, FALSE)
+            case answer if answer in HARMLESS and not incident.health:
+                incidents.judge(db, incident, answer)
             case "attack" if not incident.health:
                 incidents.judge(db, incident, _attack_name(request.form["name"]))
             case "unjudge":
@@ -110,8 +113,11 @@ def _attack_name(text: str) -> str:
     name = " ".join(text.split())
     if not (0 < len(name) <= LONGEST_NAME and name.isprintable() and any(map(str.isalnum, name))):
         abort(400, f"Give the attack a name of up to {LONGEST_NAME} characters, such as setpoint-tampering.")
-    if name.casefold() in (FALSE, "normal", UNKNOWN):
-        abort(400, f"An attack cannot be called {name}. If the alert was false, use the button for that.")
+    try:
+        if read_answer(name) in HARMLESS:
+            abort(400, f"An attack cannot be called {name}. If the plant was fine, use the button for that.")
+    except UserError as error:
+        abort(400, f"That name cannot be taught: {error}.")
     return name
 
 
@@ -129,6 +135,7 @@ def _known(db: Connection, incident: Incident) -> Known | None:
     if name := router.known_as(incident.source):
         baseline = manifest.kinds[router.known[name]].baselines[name]
     attacks = {each.name for kind in manifest.kinds for each in kind.classes[1:]}
+    attacks |= {each.name for each in manifest.lessons if each.name}
     coverage = baseline.coverage if baseline else ()
     return Known(model, sorted(coverage, key=lambda each: each.field not in incident.alert.fields), attacks)
 

@@ -23,11 +23,9 @@ def page() -> str:
     running = bool(teacher.job and teacher.job.running)
     with console().database.transaction() as db:
         outcomes = teacher.outcomes(db)
-        candidates, (made, outcome) = (
-            teacher.candidates(db, outcomes),
-            teacher.latest(outcomes) or (None, None),
-        )
+        candidates, (made, outcome) = teacher.candidates(db), teacher.latest(outcomes) or (None, None)
         models = {teacher.model, None, *(each.model for _, each in outcomes)}
+        undone = bool(teacher.withdrawn(db))
         taught = {(each.id, each.judgement) for each in outcome.cases if each.taught} if outcome else set()
         withdrawn = any((now := incidents.find(db, id_)) and now.judgement != was for id_, was in taught)
     return render_template(
@@ -35,6 +33,7 @@ def page() -> str:
         running=running,
         strangers=[each.name for each, _ in console().gateways.listed() if each.status.model not in models],
         candidates=candidates,
+        undone=undone or withdrawn,
         made=made,
         outcome=outcome,
         taught=taught,
@@ -47,7 +46,8 @@ def page() -> str:
 @pages.post("/teach")
 def start() -> Response:
     try:
-        _teacher().start(set(request.form.getlist("id")))
+        running = {each.name: each.status.model for each, _ in console().gateways.listed()}
+        _teacher().start(set(request.form.getlist("id")), running)
     except UserError as error:
         abort(400, str(error))
     return redirect(url_for(".page"), 303)
