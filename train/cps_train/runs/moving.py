@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from scipy.signal import lfilter
 
 from cps_edge.arrays import Floats
-from cps_edge.model.manifest import SPANS, Limits
+from cps_edge.model.manifest import SPANS, Baseline, Limits
 
 FEWEST_RECORDS = 10
 _NOTABLE = 0.5
@@ -22,7 +22,8 @@ def known(numbers: Floats) -> Floats:
 def is_off(limits: Limits, errors: Floats) -> bool:
     shift = errors.mean().item() - limits.centre
     tightest = min(filter(None, limits.above if shift > 0 else limits.below), default=np.inf)
-    return abs(shift) > _NOTABLE * tightest and np.mean((errors - limits.centre) * shift > 0).item() > _STEADY
+    one_sided: float = np.mean((errors - limits.centre) * shift > 0).item()
+    return bool(abs(shift) > _NOTABLE * tightest and one_sided > _STEADY)
 
 
 def centred(limits: Limits, errors: Floats) -> Limits:
@@ -40,6 +41,13 @@ def widened(limits: Limits, errors: Floats) -> Limits:
         )
 
     return replace(limits, above=side(limits.above, 1), below=side(limits.below, -1))
+
+
+def widening(old: Baseline, new: Baseline) -> float:
+    """The most that any limit has grown, as a factor."""
+    pairs = ((was, now) for was, now in zip(old.limits, new.limits, strict=True) if was and now)
+    reaches = (zip((*was.above, *was.below), (*now.above, *now.below), strict=True) for was, now in pairs)
+    return max((now / was for each in reaches for was, now in each if was), default=1.0)
 
 
 def spread_over(limits: Limits, least: float, most: float) -> Limits:

@@ -49,9 +49,9 @@ def _when_ill_timed(
     action: Action, topic: CommandTopic, example: Example, source: str, field: str
 ) -> Iterator[float]:
     """A field's value at each time when the incident objected to this action's moment."""
-    for record, sign in example.signs:
+    for record, sign in example.replay.signs:  # Such an incident begins only when the command takes effect.
         own = action.field is None or (sign.field, sign.value) == (action.field, action.value)
-        if record.command == topic.topic and sign.way == TIMING and own:
+        if record.command == topic.topic and sign.way == TIMING and own and sign[:2] in example.places:
             earlier = [each.record for each in example.results(source) if each.record.time <= record.time]
             if earlier and isinstance(value := as_value(earlier[-1].values.get(field)), float):
                 yield value

@@ -22,7 +22,16 @@ from cps_edge.model.session import Model
 from cps_edge.routing import Router
 from cps_train.runs.evidence import Replay, UnteachableError, replay
 from cps_train.runs.marks import Example
-from cps_train.runs.moving import FEWEST_RECORDS, allowing, centred, is_off, known, spread_over, widened
+from cps_train.runs.moving import (
+    FEWEST_RECORDS,
+    allowing,
+    centred,
+    is_off,
+    known,
+    spread_over,
+    widened,
+    widening,
+)
 from cps_train.runs.new_commands import Shifts, accepting
 
 Place = tuple[str, str]
@@ -31,6 +40,10 @@ Home = tuple[str, str | None]
 
 _SETTLING = 1 / 3
 """This share of the incident's time is left to the plant to settle."""
+_LASTING = 0.5
+"""With this share of its settled records flagged, a source is at a new level."""
+_WIDEST = 10.0
+"""An event that has ended is a glitch, and no new normal, if it takes a limit so many times as wide."""
 _MOVABLE = (*OF_LEVELS, *OF_STEPS, "noise", "rate")
 _LEVEL_VIEWS = ("last", "before", "mean")
 _LEVEL_FEATURES = ("last", "previous", "before", "mean", "past_mean")
@@ -59,9 +72,12 @@ class _Settled:
 
 
 def settled_from(example: Example) -> float:
-    if all(each.commanded for each in example.incident.episodes):
-        return example.started
-    return example.started + _SETTLING * (example.replay.results[-1].record.time - example.started)
+    """A change that shows only at some points of a cycle does not settle. All of its records then count."""
+    results = example.replay.results
+    since = example.started + _SETTLING * (results[-1].record.time - example.started)
+    sources = {each.source for each in example.incident.episodes if not each.commanded}
+    settled = (_Settled.of(example.replay, each, since) for each in sources)
+    return since if any(not each or each.flagged > _LASTING for each in settled) else -np.inf
 
 
 def accept(lesson: Lesson, example: Example, load: Callable[[Manifest], Model]) -> tuple[Manifest, Lesson]:
@@ -90,6 +106,11 @@ def accept(lesson: Lesson, example: Example, load: Callable[[Manifest], Model]) 
     heard = {homes[name]: (name, own) for name in settled if (own := _Settled.of(again, name, since))}
     for home, (source, own) in heard.items():
         new[home] = _fitted_to(own, kinds[home[0]], new[home], home[1] or source, changed, example)
+    widest = max((widening(old[home], new[home]) for home in heard), default=1.0)
+    if widest > _WIDEST and since < example.started:
+        raise UnteachableError(
+            "It has ended, and was far from normal. If it may come again, mark it as false."
+        )
     for home, baseline in new.items():
         new[home] = _with_links_moved(kinds[home[0]], baseline, heard.get(home, ("", None))[1], shifts)
 
@@ -101,6 +122,7 @@ def accept(lesson: Lesson, example: Example, load: Callable[[Manifest], Model]) 
             "the plant as it is now, and give that to `cps-train update`."
         )
     about = ", ".join(f"{field} of {source}" for source, field in sorted(example.places))
+    about += f", with limits up to {widest:.1f} times as wide" * (widest > 1)
     topics = tuple(each for each in manifest.commands if each.topic in commands)
     return _with(manifest, new, commands), replace(
         lesson, about=about, baselines=tuple(before), commands=topics
@@ -166,7 +188,7 @@ def _shift(
     witnessed = next((off for _, off, is_link in sorted(offs) if is_link), None)
     is_cause = place == (example.cue.source, example.cue.field)
     shift = 0.0
-    if settled.flagged > 0.5 and (is_cause or not least <= 0 <= most):
+    if settled.flagged > _LASTING and (is_cause or not least <= 0 <= most):
         before = example.field(*place)[1]
         by_itself = np.median(values).item() - (field.typical or 0.0 if before is None else before)
         measured = next((off for _, off, _ in sorted(offs) if off and is_cause), by_itself)

@@ -1,0 +1,127 @@
+"""Whether lessons hold, on the demo's simulated site.
+
+python benchmarks/lessons.py [--repeats 20] [--seed 0]
+
+Each event happens once, and the gateway's evidence of it is taught. It then happens again at other times,
+with fresh noise, in turn with the other events. Both models are given the same messages. An attack is harmed
+if it loses its alert or its severity, or gets the wrong name.
+"""
+
+import argparse
+import contextlib
+import io
+import logging
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from cps_edge.alerts.alert import SEVERITIES, Alert
+from cps_edge.config import load_config
+from cps_edge.input.record import Message
+from cps_edge.model.session import Model
+from cps_edge.service.monitor import Monitor
+from cps_train.cli.main import main
+from cps_train.demo import files
+from cps_train.demo.shift import FALSE_ALERT
+from cps_train.demo.site import ATTACKS, Event
+from cps_train.demo.waterworks import LIE
+
+START, HOUR = 1_767_225_600, 3_600
+EVENTS = dict.fromkeys([FALSE_ALERT, *ATTACKS], 900) | {LIE: 1500}
+"""With their lengths in seconds."""
+TURN = 3.1 * HOUR
+"""From one event to the next. It does not divide a day, so the repeats come at all hours."""
+
+
+def cps_train(*words):
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        assert main(list(map(str, words))) == 0
+
+
+def happen(site, start, rounds):
+    """The events, one after another, and the site's messages meanwhile."""
+    turns = enumerate([*EVENTS.items()] * rounds, 1)
+    events = [Event(*event, start + turn * TURN, seconds) for turn, (event, seconds) in turns]
+    samples = site.run(events[-1].start + TURN, events)
+    return events, [Message(e.source, files.payload(e), e.time, monotonic=e.time) for e in samples]
+
+
+def incidents(run, events, messages, **alerts):
+    """For each event, the last alert of each incident that began in its turn and involves its source."""
+    latest = {}
+
+    def hear(output):
+        if output.topic.endswith("/alerts") and not (alert := decode(output.payload)).health:
+            turn = latest.get(alert.incident, (int((now - events[0].start + 60) // TURN),))[0]
+            latest[alert.incident] = turn, alert
+
+    decode = msgspec.json.Decoder(Alert).decode
+    monitor = Monitor(load_config(None, {"id": "gw", "alerts": alerts}), Model.load(run / "graph.onnx"), hear)
+    for start in range(0, len(messages), 16):
+        batch = messages[start : start + 16]
+        now = batch[-1].arrived
+        monitor.tick(batch[0].monotonic, True, batch[0].arrived)
+        monitor.handle(batch)
+
+    def involves(alert, source):
+        return source in alert.sources or source.removeprefix("sensors/") in alert.sources
+
+    return [
+        [alert for turn, alert in latest.values() if turn == at and involves(alert, event.source)]
+        for at, event in enumerate(events)
+    ]
+
+
+def severity(alerts):
+    return max((SEVERITIES.index(each.severity) for each in alerts), default=-1)
+
+
+def measure(folder, repeats, seed):
+    run, evidence = folder / "run", folder / "evidence"
+    site = files.write_site(folder, START, seed)
+    cps_train("fit", folder / files.SITE_LOG, "-o", run, "--jobs", 1)
+    events, messages = happen(site, START, 1)
+    examples = dict(zip(EVENTS, incidents(run, events, messages, evidence=str(evidence)), strict=True))
+    events, messages = happen(site, events[-1].start + TURN, repeats)
+    before = incidents(run, events, messages)
+
+    print(
+        "| Taught | As | Repeats that alerted | Now quiet, or named | Other attacks harmed |",
+        "|---" * 5 + "|",
+        sep="\n",
+    )
+    for (source, name), alerts in examples.items():
+        for answer in ("false", name):
+            own = (
+                word
+                for each in alerts
+                for word in ("--incident", evidence / f"incident-{each.incident}.jsonl", answer)
+            )
+            cps_train("update", run, *own, "-o", folder / "taught")
+            held = alerted = harmed = others = 0
+            for event, was, now in zip(
+                events, before, incidents(folder / "taught", events, messages), strict=True
+            ):
+                if (event.source, event.name) == (source, name):
+                    alerted += bool(was)
+                    labels = {each.label for each in now}
+                    held += bool(was) and (not now if answer == "false" else name in labels)
+                elif was and (event.source, event.name) != FALSE_ALERT:
+                    others += 1
+                    harmed += severity(now) < severity(was) or any(each.label == name for each in now)
+            print(
+                f"| {name} | {answer} | {alerted} of {repeats} | {held} | {harmed} of {others} |", flush=True
+            )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--repeats", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    logging.disable(logging.WARNING)
+    with tempfile.TemporaryDirectory() as temporary:
+        measure(Path(temporary), args.repeats, args.seed)
