@@ -129,7 +129,7 @@ def test_an_accepted_recalibration_is_not_accused_by_witnesses_and_is_still_guar
     assert shift.incidents()[0].sources[0].endswith(device)
 
 
-@pytest.mark.parametrize("level", [6.5, 8.0])
+@pytest.mark.parametrize("level", [6.5, 7.0])
 def test_an_accepted_setpoint_that_moves_the_plant_ends_its_alerts(teach, level):
     def raised(shift):
         shift.plant.stop_level = level

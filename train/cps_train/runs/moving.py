@@ -43,11 +43,12 @@ def widened(limits: Limits, errors: Floats) -> Limits:
     return replace(limits, above=side(limits.above, 1), below=side(limits.below, -1))
 
 
-def widening(old: Baseline, new: Baseline) -> float:
-    """The most that any limit has grown, as a factor."""
+def widening(old: Baseline, new: Baseline, spans: int) -> float:
+    """The most that any limit on so many of the shortest spans has grown, as a factor."""
     pairs = ((was, now) for was, now in zip(old.limits, new.limits, strict=True) if was and now)
-    reaches = (zip((*was.above, *was.below), (*now.above, *now.below), strict=True) for was, now in pairs)
-    return max((now / was for each in reaches for was, now in each if was), default=1.0)
+    sides = (side for was, now in pairs for side in ((was.above, now.above), (was.below, now.below)))
+    reaches = (pair for was, now in sides for pair in zip(was[:spans], now[:spans], strict=True))
+    return max((now / was for was, now in reaches if was), default=1.0)
 
 
 def spread_over(limits: Limits, least: float, most: float) -> Limits:

@@ -7,6 +7,7 @@ now are.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -17,7 +18,7 @@ from cps_edge.detect.reasons import OF_LEVELS, OF_STEPS
 from cps_edge.model.commands import CommandTopic
 from cps_edge.model.lessons import Lesson, Replaced
 from cps_edge.model.links import LEVEL_CHECK, Link
-from cps_edge.model.manifest import Baseline, Kind, Manifest, Range
+from cps_edge.model.manifest import SPANS, Baseline, Kind, Manifest, Range
 from cps_edge.model.session import Model
 from cps_edge.routing import Router
 from cps_train.runs.evidence import Replay, UnteachableError, replay
@@ -43,10 +44,18 @@ _SETTLING = 1 / 3
 _LASTING = 0.5
 """With this share of its settled records flagged, a source is at a new level."""
 _WIDEST = 10.0
-"""An event that has ended is a glitch, and no new normal, if it takes a limit so many times as wide."""
+"""An event that has ended is no new normal if one record needs limits so many times as wide."""
 _MOVABLE = (*OF_LEVELS, *OF_STEPS, "noise", "rate")
 _LEVEL_VIEWS = ("last", "before", "mean")
 _LEVEL_FEATURES = ("last", "previous", "before", "mean", "past_mean")
+
+
+class _Shift(NamedTuple):
+    by: float
+    exact: bool
+    """Otherwise the field's range only grows by so much."""
+    against_witnesses: tuple[float, float]
+    """The least and the most."""
 
 
 @dataclass
@@ -97,8 +106,9 @@ def accept(lesson: Lesson, example: Example, load: Callable[[Manifest], Model]) 
         home, own = homes[source], settled[source]
         kind, place = kinds[home[0]], (home[1] or source, field)
         if field in (names := [each.name for each in kind.fields]):
-            by, shifts[place] = _shift(kind, old[home], names.index(field), own, (source, field), example)
-            new[home] = _shifted(kind, new[home], names.index(field), by)
+            shift = _shift(kind, old[home], names.index(field), own, (source, field), example)
+            new[home] = _shifted(kind, new[home], names.index(field), shift)
+            shifts[place] = shift.against_witnesses
             changed.add(place)
 
     records = [each.record for each in example.replay.results if each.record.time >= since]
@@ -106,8 +116,8 @@ def accept(lesson: Lesson, example: Example, load: Callable[[Manifest], Model]) 
     heard = {homes[name]: (name, own) for name in settled if (own := _Settled.of(again, name, since))}
     for home, (source, own) in heard.items():
         new[home] = _fitted_to(own, kinds[home[0]], new[home], home[1] or source, changed, example)
-    widest = max((widening(old[home], new[home]) for home in heard), default=1.0)
-    if widest > _WIDEST and since < example.started:
+    at_once, widest = (max((widening(old[e], new[e], n) for e in heard), default=1) for n in (1, len(SPANS)))
+    if at_once > _WIDEST and since < example.started:
         raise UnteachableError(
             "It has ended, and was far from normal. If it may come again, mark it as false."
         )
@@ -161,8 +171,7 @@ def _homes(example: Example) -> dict[str, Home]:
 
 def _shift(
     kind: Kind, baseline: Baseline, index: int, settled: _Settled, place: Place, example: Example
-) -> tuple[float, tuple[float, float]]:
-    """How far a field has moved; and the least and the most that it has moved against its witnesses."""
+) -> _Shift:
     field, values = kind.fields_of(baseline)[index], known(settled.values[:, index])
     own = [
         (at, check)
@@ -171,7 +180,7 @@ def _shift(
     ]
     has_a_level = field.role in (None, "reading", "setting") and not any(check.values for _, check in own)
     if field.low is None or field.high is None or not (has_a_level and len(values)):
-        return 0.0, (0.0, 0.0)
+        return _Shift(0.0, True, (0.0, 0.0))
     # The evidence may show only part of a cycle. Any shift between these brings it into the normal range.
     least, most = values.max().item() - field.high, values.min().item() - field.low
     offs = []
@@ -187,29 +196,34 @@ def _shift(
             offs.append((reach, off if is_off(limits, errors) else 0.0, check.kind == LEVEL_CHECK))
     witnessed = next((off for _, off, is_link in sorted(offs) if is_link), None)
     is_cause = place == (example.cue.source, example.cue.field)
-    shift = 0.0
+    shift, exact = 0.0, True
     if settled.flagged > _LASTING and (is_cause or not least <= 0 <= most):
         before = example.field(*place)[1]
         by_itself = np.median(values).item() - (field.typical or 0.0 if before is None else before)
-        measured = next((off for _, off, _ in sorted(offs) if off and is_cause), by_itself)
-        shift = np.clip(measured, *sorted((least, most))).item()
+        measured = next((off for _, off, _ in sorted(offs) if off and is_cause), None)
+        shift = np.clip(measured or by_itself, *sorted((least, most))).item()
+        # Near its old range and with nothing to measure it by, it may only be at the top of a wider cycle.
+        exact = bool(measured) or abs(shift) > field.high - field.low
+    if witnessed is not None:
+        return _Shift(shift, exact, (witnessed, witnessed))
     # A recalibration moves it against its witnesses, and a true change does not. With none here, allow both.
-    return shift, (min(shift, 0.0), max(shift, 0.0)) if witnessed is None else (witnessed, witnessed)
+    return _Shift(shift, exact, (min(shift, 0.0), max(shift, 0.0)) if is_cause else (0.0, 0.0))
 
 
-def _shifted(kind: Kind, baseline: Baseline, index: int, by: float) -> Baseline:
-    if not by:
+def _shifted(kind: Kind, baseline: Baseline, index: int, shift: _Shift) -> Baseline:
+    if not (by := shift.by):
         return baseline
     features = enumerate(kind.context_features, len(kind.watched))
     columns = [index, *(at for at, each in features if each.field == index and each.kind in _LEVEL_FEATURES)]
     shifts = dict(baseline.shifts)
-    shifts |= {each: shifts.get(each, 0.0) + by for each in columns}
+    shifts |= {each: shifts.get(each, 0.0) + by for each in columns if shift.exact}
+    least, most = sorted((by, by * shift.exact))
     limits = (
-        spread_over(own, by, by) if own and (check.kind, check.fields[0]) == ("range", index) else own
+        spread_over(own, least, most) if own and (check.kind, check.fields[0]) == ("range", index) else own
         for check, own in zip(kind.checks, baseline.limits, strict=True)
     )
     field = kind.fields_of(baseline)[index]
-    low, high, typical = ((each or 0.0) + by for each in (field.low, field.high, field.typical))
+    low, high, typical = (field.low or 0.0) + least, (field.high or 0.0) + most, (field.typical or 0.0) + by
     baseline = _with_range(baseline, index, Range(low, high, typical, field.spread))
     return replace(baseline, shifts=tuple(shifts.items()), limits=tuple(limits))
 
