@@ -18,6 +18,7 @@ import msgspec
 
 from cps_edge.alerts.alert import SEVERITIES, Alert
 from cps_edge.config import load_config
+from cps_edge.input.clock import parse_time
 from cps_edge.input.record import Message
 from cps_edge.model.session import Model
 from cps_edge.service.monitor import Monitor
@@ -53,14 +54,12 @@ def incidents(run, events, messages, **alerts):
 
     def hear(output):
         if output.topic.endswith("/alerts") and not (alert := decode(output.payload)).health:
-            turn = latest.get(alert.incident, (int((now - events[0].start + 60) // TURN),))[0]
-            latest[alert.incident] = turn, alert
+            latest[alert.incident] = (parse_time(alert.started) - events[0].start + 60) // TURN, alert
 
     decode = msgspec.json.Decoder(Alert).decode
     monitor = Monitor(load_config(None, {"id": "gw", "alerts": alerts}), Model.load(run / "graph.onnx"), hear)
-    for start in range(0, len(messages), 16):
-        batch = messages[start : start + 16]
-        now = batch[-1].arrived
+    for start in range(0, len(messages), 500):
+        batch = messages[start : start + 500]
         monitor.tick(batch[0].monotonic, True, batch[0].arrived)
         monitor.handle(batch)
 
@@ -86,33 +85,33 @@ def measure(folder, repeats, seed):
     events, messages = happen(site, events[-1].start + TURN, repeats)
     before = incidents(run, events, messages)
 
-    print(
-        "| Taught | As | Repeats that alerted | Now quiet, or named | Other attacks harmed |",
-        "|---" * 5 + "|",
-        sep="\n",
-    )
-    for (source, name), alerts in examples.items():
-        for answer in ("false", name):
-            own = (
-                word
-                for each in alerts
-                for word in ("--incident", evidence / f"incident-{each.incident}.jsonl", answer)
-            )
-            cps_train("update", run, *own, "-o", folder / "taught")
-            held = alerted = harmed = others = 0
+    print("| Event | Taught as | Repeats that alerted | Now quiet or named | Other attacks harmed |")
+    print("|---" * 5 + "|")
+    # First the true answers are taught together, and then each event is called false by itself.
+    true = {event: "false" if event == FALSE_ALERT else event[1] for event in EVENTS}
+    for answers in (true, *({event: "false"} for event in EVENTS)):
+        words = []
+        for event, answer in answers.items():
+            for each in examples[event]:
+                words += "--incident", evidence / f"incident-{each.incident}.jsonl", answer
+        cps_train("update", run, *words, "-o", folder / "taught")
+        results = [
+            ((event.source, event.name), was, now)
             for event, was, now in zip(
                 events, before, incidents(folder / "taught", events, messages), strict=True
-            ):
-                if (event.source, event.name) == (source, name):
-                    alerted += bool(was)
-                    labels = {each.label for each in now}
-                    held += bool(was) and (not now if answer == "false" else name in labels)
-                elif was and (event.source, event.name) != FALSE_ALERT:
-                    others += 1
-                    harmed += severity(now) < severity(was) or any(each.label == name for each in now)
-            print(
-                f"| {name} | {answer} | {alerted} of {repeats} | {held} | {harmed} of {others} |", flush=True
             )
+            if was
+        ]
+        for taught, answer in answers.items():
+            own = [{each.label for each in now} for event, _, now in results if event == taught]
+            held = sum(not labels if answer == "false" else answer in labels for labels in own)
+            harmed = [
+                severity(now) < severity(was) or any(each.label == answer for each in now)
+                for event, was, now in results
+                if event not in (taught, FALSE_ALERT)
+            ]
+            name = f"{taught[1]}, {len(examples[taught])} incident(s)"
+            print(f"| {name} | {answer} | {len(own)} | {held} | {sum(harmed)} of {len(harmed)} |", flush=True)
 
 
 if __name__ == "__main__":

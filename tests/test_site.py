@@ -148,8 +148,30 @@ def test_updating_one_device_leaves_the_others_verdicts_unchanged(site_model, tm
 
     assert others(after) == others(before)
     assert source in alerted(before)
+    assert SKID in (run / "report.html").read_text("utf-8")
     assert not [each for each in after.answers() if each.source == source][-1].attack
     assert main(["export", str(run), "-o", str(tmp_path / "model.onnx")]) == 0
+
+
+@pytest.mark.parametrize(
+    ("event", "answer"), [((BOILER, "descaling"), "false"), *((e, e[1]) for e in ATTACKS)]
+)
+def test_one_example_holds_for_fresh_repeats_and_spares_other_attacks(site_model, tmp_path, event, answer):
+    source, turn = event[0], 2.3 * HOUR
+    events = [Event(*event, LIVE + number * turn, 900) for number in range(1, 12)]
+    events.append(Event(BOILER, "setpoint-raised", LIVE + 12 * turn, 900))
+    samples = [each for each in later(30, *events) if each.source == source]
+    example = write(tmp_path / "example.jsonl", [each for each in samples if each.time < LIVE + 1.5 * turn])
+    words = "--incident", str(example), answer, "-o", str(tmp_path / "run")
+    assert main(["update", str(site_model.parent / "run"), *words]) == 0
+
+    def incidents(model):
+        alerts = fed(model, [each for each in samples if each.time > LIVE + 1.5 * turn]).alerts()
+        return list({each.incident: (each.started, each.severity, each.label) for each in alerts}.values())
+
+    before, after = incidents(site_model), incidents(tmp_path / "run/graph.onnx")
+    assert len(before) >= 10
+    assert after == (before[-1:] if answer == "false" else [(*each[:2], answer) for each in before])
 
 
 def test_update_adds_a_new_device_and_a_new_kind(site_model, tmp_path):

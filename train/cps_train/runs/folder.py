@@ -25,6 +25,7 @@ from cps_edge.model.manifest import Kind
 from cps_edge.model.session import Model
 from cps_edge.stored import check_version
 from cps_export.freeze import Frozen, Probes
+from cps_train.data.names import listing
 from cps_train.data.rows import Rows
 from cps_train.data.sample import sample_rows
 from cps_train.evaluation.judging import as_values
@@ -187,7 +188,17 @@ def _write_files(site: SiteRun, folder: Path) -> None:
     lines = heapq.merge(*map(_lines, site.runs), key=lambda line: line[0])
     (folder / HELD_OUT).write_bytes(b"".join(line for _, line in islice(lines, HELD_OUT_LINES)))
     summaries = [(run.model.manifest.kind, run.summary) for run in site.runs]
-    write_report(summaries, site.evaluation, site.warnings, folder / REPORT, site.model.manifest.plan)
+    unchanged = [name for each in site.kept for name in each.kind.baselines or [each.kind.name]]
+    elsewhere = (
+        f"Also in the model, unchanged, and described in the earlier run's report: {listing(unchanged)}."
+    )
+    write_report(
+        summaries,
+        site.evaluation,
+        [*site.warnings, *[elsewhere] * bool(unchanged)],
+        folder / REPORT,
+        site.model.manifest.plan,
+    )
     add_lessons(folder / REPORT, site.model.manifest.lessons)
     index = {"cps_run": FORMAT, "model": site.model.id, "warnings": site.warnings}
     if len(summaries) == 1:
