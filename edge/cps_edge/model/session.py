@@ -28,6 +28,8 @@ PROBABILITIES = "probabilities"
 DEVIATIONS = "deviations"
 MAX_FILE_BYTES = 256_000_000
 TOLERANCE = 1e-4
+OLDEST_RUNTIME = (1, 21)
+"""The first onnxruntime with the operator TreeEnsemble."""
 
 # A kernel expansion holds rows x vectors numbers at once, so long inputs run in slices.
 _SLICE = 1024
@@ -56,10 +58,20 @@ def model_id(content: bytes) -> str:
 class Model:
     def __init__(self, content: bytes, *, serving: bool = False) -> None:
         """When `serving`, the manifest's baselines are outlines, and `baselines` has the rest."""
+        runtime = onnxruntime.__version__
+        if tuple(map(int, runtime.split(".")[:2])) < OLDEST_RUNTIME:
+            oldest = ".".join(map(str, OLDEST_RUNTIME))
+            raise UserError(f"this machine's onnxruntime {runtime} is too old; install {oldest} or newer")
+        metadata: dict[str, memoryview] = {}
         try:
             graph, metadata = split_metadata(content)
             self._session = open_session(graph)
         except Exception:  # onnxruntime's errors share no narrower base
+            if METADATA_KEY in metadata:
+                raise UserError(
+                    f"onnxruntime {runtime} cannot load its graph: either that release is too old for "
+                    "this model, or the file has been altered"
+                ) from None
             raise UserError("it is cut short, damaged or not an ONNX file; copy or export it again") from None
         if METADATA_KEY not in metadata:
             raise UserError("it has no cps-detect manifest; make one with `cps-train export --onnx`")

@@ -8,6 +8,7 @@ import logging
 import select
 import socket
 import ssl
+import struct
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -153,7 +154,7 @@ class Connection:
         before, self._heard_at, self._owes_tcp_ack = self._packets_in, self.ticks, True
         try:
             code = self._paho.loop_read()
-        except (LookupError, ValueError, MQTTException):
+        except (LookupError, ValueError, MQTTException, struct.error):
             code = MQTTErrorCode.MQTT_ERR_PROTOCOL
         if code:
             self._check(code)
@@ -269,6 +270,7 @@ class Connection:
         self.retains = bool(getattr(limits, "RetainAvailable", 1))
         self.confirms = bool(getattr(limits, "MaximumQoS", 1))
         self.session_seconds = getattr(limits, "SessionExpiryInterval", SESSION_SECONDS)
+        self._paho.obey_keepalive(limits)
         self._tick_seconds = min(self._tick_seconds, self._paho.keepalive / 10 or self._tick_seconds)
         window = getattr(limits, "ReceiveMaximum", _WINDOW if self._v5 else _WINDOW_UNDER_MQTT_3)
         self._outbox.connected(min(window, _WINDOW), getattr(limits, "MaximumPacketSize", None))

@@ -33,6 +33,16 @@ class PahoClient(paho.Client):
         )
         self._max_payload, self._max_packet = max_payload, max_payload + _LONGEST_HEAD
 
+    def obey_keepalive(self, limits: object) -> None:
+        """paho 2.1 ignores the keepalive that a broker sets in its answer to the login."""
+        self._keepalive = getattr(limits, "ServerKeepAlive", self._keepalive)
+
+    def _handle_disconnect(self) -> None:
+        # paho 2.1 reads the broker's reason only from a packet that it takes for three bytes or more.
+        if self._in_packet["remaining_length"] in (1, 2):
+            self._in_packet["remaining_length"] = 3
+        super()._handle_disconnect()
+
     def _sock_recv(self, bufsize: int) -> bytes:
         if bufsize > _CHUNK:
             bufsize = _CHUNK

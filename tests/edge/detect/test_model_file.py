@@ -34,6 +34,7 @@ def scale_leaves(graph):
         ),
         (lambda graph: edit_manifest(graph, classes=[]), "manifest is damaged"),
         (lambda graph: edit_manifest(graph, selftest={}), "does not match its manifest"),
+        (lambda graph: setattr(graph, "ir_version", 99), "too old for this model"),
         (scale_leaves, "fails its self-test"),
     ],
 )
@@ -45,6 +46,12 @@ def test_a_spoilt_model_gives_one_clear_message(model, tmp_path, capsys, spoil, 
     assert main(["check", "--model", str(tmp_path / "model.onnx")]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_a_runtime_that_is_too_old_is_named_and_the_model_is_not_blamed(model, capsys, monkeypatch):
+    monkeypatch.setattr("onnxruntime.__version__", "1.20.1")
+    assert main(["check", "--model", str(model)]) == 1
+    assert "onnxruntime 1.20.1 is too old; install 1.21 or newer" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("share", [0, 0.3, 0.999])

@@ -6,6 +6,9 @@ import time
 
 import pytest
 
+from cps_edge.mqtt.client import listen
+from cps_edge.mqtt.settings import BrokerSettings
+from tests.brokers import wait_for
 from tests.edge.gateway.proxy import CONNACK, PUBACK, PUBLISH, SUBSCRIBE, TO_BROKER, TO_GATEWAY, Proxy
 from tests.edge.gateway.rig import (
     ALERTS,
@@ -36,6 +39,25 @@ def test_a_malformed_answer_to_the_login_is_outlived(broker, gateway, answer):
     with Proxy(broker.port) as proxy:
         proxy.fault = lambda _, packet: answer if packet[0] >> 4 == CONNACK and not next(logins) else packet
         assert "Traceback" not in gateway(proxy).online().stderr
+
+
+def test_the_brokers_reason_for_hanging_up_is_told(broker, gateway):
+    taken_over = b"\xe0\x01\x8e"
+    with Proxy(broker.port) as proxy:
+        edge = gateway(proxy).online()
+        proxy.fault = lambda way, packet: taken_over if way == TO_GATEWAY else packet
+        broker.publish("sensors/tank", normal(1))
+        edge.wait_log("each gateway needs its own --id")
+
+
+def test_a_shorter_keepalive_that_the_broker_sets_is_obeyed(broker):
+    one_second, ping, seen = b"\x20\x06\x00\x00\x03\x13\x00\x01", b"\xc0\x00", []
+    with Proxy(broker.port) as proxy:
+        proxy.fault = lambda _, packet: (
+            one_second if packet[0] >> 4 == CONNACK else seen.append(packet) or packet
+        )
+        batches = listen(BrokerSettings(broker=proxy.url, keepalive=600), ["sensors/#"])
+        wait_for(lambda: next(batches) or ping in seen)
 
 
 def test_an_alert_that_the_broker_throttles_is_sent_again(broker, gateway):

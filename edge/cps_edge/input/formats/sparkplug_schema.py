@@ -36,7 +36,7 @@ def serialize(name: str, /, **fields: object) -> bytes:
 @cache
 def _load() -> tuple[dict[str, Any], type[Exception]]:
     """protobuf takes megabytes, so only a site with Sparkplug imports it."""
-    from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+    from google.protobuf import descriptor_pb2, message, message_factory
 
     file, field = descriptor_pb2.FileDescriptorProto(name="sparkplug"), descriptor_pb2.FieldDescriptorProto
     for name, fields in _SCHEMA.items():
@@ -44,4 +44,4 @@ def _load() -> tuple[dict[str, Any], type[Exception]]:
         for *repeated, kind, key, _, number in map(str.split, fields.split(";")):
             label = field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL
             described.field.add(name=key, number=int(number), label=label, type=f"TYPE_{kind.upper()}")
-    return message_factory.GetMessages([file], descriptor_pool.DescriptorPool()), message.DecodeError
+    return message_factory.GetMessages([file]), message.DecodeError
