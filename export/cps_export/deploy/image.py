@@ -16,7 +16,7 @@ from cps_export.deploy.fat import Fat
 from cps_export.deploy.first_boot import enable_unit, set_up
 from cps_export.deploy.host import Host
 from cps_export.deploy.output import drafting
-from cps_export.deploy.package import UNIT, Package, shipped_file
+from cps_export.deploy.package import Package, shipped_file
 from cps_export.deploy.target import PYTHONS, debian_arch
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,6 @@ def write_image(package: Package, host: Host, stock: Path, output: Path) -> None
         log.info("Adding the package")
         root.grow(root_file.stat().st_size + _ROOM)
         root.write("/var/cache/cps-edge.deb", File(package.content, 0o600))
-        enable_unit(root, f"/{UNIT}", package.unit)
         enable_unit(root, f"/etc/systemd/system/{_INSTALLER}", shipped_file(_INSTALLER))
         if host:
             set_up(host, Fat(draft, layout.boot_start), root, installed)
@@ -105,4 +104,7 @@ def _check_system(installed: Mapping[str, Mapping[str, str]], package: Package, 
                 advice = f"build the package with --debian {release}"
         raise UserError(f"the package needs {' or '.join(package.pythons)}, which {stock} lacks; {advice}")
     if missing := [name for name in package.needs if name not in installed]:
-        raise UserError(f"the package needs {', '.join(missing)}, which {stock} lacks; {advice}")
+        raise UserError(
+            f"the package needs {', '.join(missing)}, which {stock} lacks; "
+            "start the gateway from the stock image, and install the package there with apt"
+        )

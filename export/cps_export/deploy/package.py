@@ -1,9 +1,11 @@
 """The `cps-edge` Debian package: what goes where, and reading one back."""
 
+import gzip
 import time
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from email.utils import formatdate
 from importlib import resources
 from pathlib import Path
 
@@ -15,22 +17,23 @@ from cps_export.deploy.output import drafting
 from cps_export.deploy.runtime import Runtime, byte_code
 from cps_export.deploy.settings import MODEL, Settings
 
-UNIT = "usr/lib/systemd/system/cps-edge.service"
-
 _NAME = "cps-edge"
+_DOCUMENTS = "usr/share/doc/cps-edge"
 _SETTINGS = "usr/share/cps-edge/settings"
 # Format 1 had one Python in Pre-Depends, where 2 has a choice of them.
 _FORMAT = 2
 _MAX_BYTES = 500_000_000
 # Each is on a stock Raspberry Pi OS Lite, so that installing needs no network.
 _DEPENDS = "init-system-helpers, libc6, libgcc-s1, libstdc++6, systemd, zlib1g"
+_DESCRIPTION = """attack detector for an MQTT gateway, with its model and settings
+ A service that listens to a site's MQTT broker, checks the devices' messages
+ with a model of that site, and publishes verdicts and alerts."""
 
 
 @dataclass(frozen=True)
 class Package:
     content: bytes
     control: Mapping[str, str]
-    unit: bytes
     config: bytes
 
     @property
@@ -71,32 +74,34 @@ class Package:
         with path.open("rb") as file:
             content = file.read(_MAX_BYTES)
         try:
-            control, [unit, config] = deb.unpack(content, UNIT, f"{_SETTINGS}/config.toml")
+            control, [config] = deb.unpack(content, f"{_SETTINGS}/config.toml")
             found = int(control["Cps-Format"])
         except (KeyError, ValueError):
             raise UserError(f"{path} is damaged, or is not a package from `cps-train package`") from None
         if found > _FORMAT:
             raise UserError(f"{path} was built by a newer cps-detect; upgrade this one")
-        return cls(content, control, unit, config)
+        return cls(content, control, config)
 
 
 def build_package(model: bytes, settings: Settings, runtime: Runtime, now: int) -> Package:
+    control = _control(settings, runtime, now)
     library = {**runtime.files, **byte_code(runtime, now)}
     files = {
         **{f"usr/lib/cps-edge/{name}": File(content) for name, content in library.items()},
         **{f"{_SETTINGS}/{name}": File(content, 0o600) for name, content in settings.files.items()},
         MODEL.removeprefix("/"): File(model),
         "usr/bin/cps-edge": _script("cps-edge", runtime),
-        UNIT: File(shipped_file("cps-edge.service")),
+        "usr/lib/systemd/system/cps-edge.service": File(shipped_file("cps-edge.service")),
+        f"{_DOCUMENTS}/copyright": File(shipped_file("copyright")),
+        f"{_DOCUMENTS}/changelog.gz": File(_changelog(control, now)),
     }
     hooks = {name: _script(name, runtime) for name in ("postinst", "prerm", "postrm")}
     # An upgrade of Debian brings another Python, for which postinst must compile the byte-code.
     hooks["triggers"] = File(
         "".join(f"interest-noawait /usr/bin/{each}\n" for each in runtime.pythons).encode()
     )
-    control = _control(settings, runtime, now)
     content = deb.pack(control, hooks, files, now)
-    return Package(content, control, files[UNIT].content, settings.files["config.toml"])
+    return Package(content, control, settings.files["config.toml"])
 
 
 def shipped_file(name: str) -> bytes:
@@ -105,7 +110,18 @@ def shipped_file(name: str) -> bytes:
 
 
 def _script(name: str, runtime: Runtime) -> File:
-    return File(shipped_file(name).replace(b"@PYTHONS@", " ".join(runtime.pythons).encode()), 0o755)
+    folders = "cps-edge python3/dist-packages" if runtime.from_debian else "cps-edge"
+    script = shipped_file(name).replace(b"@PYTHONS@", " ".join(runtime.pythons).encode())
+    return File(script.replace(b"@LIBRARIES@", folders.encode()), 0o755)
+
+
+def _changelog(control: Mapping[str, str], now: int) -> bytes:
+    entry = (
+        f"{_NAME} ({control['Version']}) unstable; urgency=medium\n\n"
+        f"  * Built by cps-detect {__version__}, with a site's model and settings.\n\n"
+        f" -- {control['Maintainer']}  {formatdate(now)}\n"
+    )
+    return gzip.compress(entry.encode(), mtime=0)
 
 
 def _control(settings: Settings, runtime: Runtime, now: int) -> dict[str, str]:
@@ -117,11 +133,11 @@ def _control(settings: Settings, runtime: Runtime, now: int) -> dict[str, str]:
         "Maintainer": "cps-train package <root@localhost>",
         # Unlike Depends, this stops a package for another release before it overwrites a working one.
         "Pre-Depends": " | ".join(runtime.pythons),
-        "Depends": _DEPENDS,
+        "Depends": ", ".join([_DEPENDS, *runtime.from_debian]),
         "Section": "net",
         "Priority": "optional",
         "Cps-Format": str(_FORMAT),
         "Cps-Secrets": "yes" if settings.secret else "no",
         **({"Cps-Id": settings.gateway_id} if settings.gateway_id else {}),
-        "Description": "attack detector for an MQTT gateway, with its model and settings",
+        "Description": _DESCRIPTION,
     }

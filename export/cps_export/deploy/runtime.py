@@ -17,7 +17,7 @@ from zipfile import ZipFile
 
 import cps_edge
 from cps_edge.errors import UserError
-from cps_export.deploy.target import PYTHONS, Target
+from cps_export.deploy.target import ARMHF_LIBRARIES, ARMHF_RELEASE, PYTHONS, Target
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,8 @@ class Runtime:
     """The gateway's import path, by relative name."""
     arch: str
     releases: tuple[int, ...]
+    from_debian: tuple[str, ...] = ()
+    """The Debian packages that hold the libraries which are not among the files."""
 
     @property
     def pythons(self) -> list[str]:
@@ -52,6 +54,8 @@ def collect_runtime(
     files = _own_files()
     needs = [need for need in metadata.requires(_DISTRIBUTION) or () if "extra ==" not in need]
     needs += ["cryptography"] * orders
+    if arch == "armhf":
+        return _on_debians_libraries(files, needs, releases, wheels)
     versions: dict[str, str] = {}
     served, failures = [], []
     for release in sorted(releases):
@@ -79,6 +83,24 @@ def collect_runtime(
             versions["onnxruntime"],
         )
     return Runtime(files, arch, tuple(served))
+
+
+def _on_debians_libraries(
+    files: dict[str, bytes], needs: list[str], releases: Iterable[int], wheels: Path | None
+) -> Runtime:
+    if ARMHF_RELEASE not in releases:
+        raise UserError(f"armhf needs Debian {ARMHF_RELEASE}, the first with onnxruntime for it")
+    packages = {need: ARMHF_LIBRARIES.get(re.split(r"[^\w-]", need)[0]) for need in needs}
+    bundled = [need for need, package in packages.items() if not package]
+    with TemporaryDirectory(prefix="cps-wheels-") as folder:
+        if reason := _download([*bundled, *_options(Target("armhf", ARMHF_RELEASE), wheels)], folder):
+            raise UserError(
+                f"pip could not get msgspec for armhf: {reason}\n"
+                "Build it once on such a gateway with `pip wheel msgspec`, and give its folder with "
+                "--wheels; docs/deploy.md shows how"
+            )
+        files = _library_files(Path(folder).glob("*.whl")) | files
+    return Runtime(files, "armhf", (ARMHF_RELEASE,), tuple(filter(None, packages.values())))
 
 
 def byte_code(runtime: Runtime, mtime: int) -> dict[str, bytes]:
@@ -123,16 +145,19 @@ def _fetch_wheels(
     target: Target, needs: list[str], versions: Mapping[str, str], wheels: Path | None, folder: str
 ) -> str | None:
     """Download into `folder`, in these `versions` if there are any. Returns why that failed, if it did."""
-    options = [*needs, "--only-binary=:all:", "--implementation=cp", f"--python-version={target.python}"]
-    options += [f"--platform={platform}" for platform in target.platforms]
-    if wheels:
-        options += ["--no-index", f"--find-links={wheels.resolve()}"]
+    options = [*needs, *_options(target, wheels)]
     if versions:
         return _download([*options, *(f"{name}=={version}" for name, version in versions.items())], folder)
     # Releases of onnxruntime have changed results, so prefer the one that checked the model here.
     if _download([*options, f"onnxruntime=={metadata.version('onnxruntime')}"], folder) is None:
         return None
     return _download(options, folder)
+
+
+def _options(target: Target, wheels: Path | None) -> list[str]:
+    options = ["--only-binary=:all:", "--implementation=cp", f"--python-version={target.python}"]
+    options += [f"--platform={platform}" for platform in target.platforms]
+    return [*options, "--no-index", f"--find-links={wheels.resolve()}"] if wheels else options
 
 
 def _download(options: list[str], folder: str) -> str | None:

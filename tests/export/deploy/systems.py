@@ -17,7 +17,12 @@ ROOT_START = 44 * MIB
 CODE_NAMES = {12: "bookworm", 13: "trixie"}
 KERNEL_LINE = "console=tty1 root=PARTUUID=1234abcd-02 rootfstype=ext4 fsck.repair=yes rootwait"
 STOCK_PACKAGES = ("dpkg", "init-system-helpers", "libc6", "libgcc-s1", "libstdc++6", "systemd", "zlib1g")
-CPU_PARTS = {"cortex-a53": "0xd03", "cortex-a72": "0xd08"}
+CPU_PARTS = {"cortex-a7": "0xc07", "cortex-a53": "0xd03", "cortex-a72": "0xd08"}
+QEMUS = {"arm64": "qemu-aarch64-static", "armhf": "qemu-arm-static"}
+CPU_FEATURES = {
+    "arm64": "fp asimd evtstrm crc32 cpuid\nCPU architecture: 8",
+    "armhf": "half thumb fastmult vfp edsp neon vfpv3 tls vfpv4 idiva idivt vfpd32\nCPU architecture: 7",
+}
 
 
 def call(name, *arguments, check=True, **options):
@@ -70,10 +75,11 @@ class DebianRoot:
 
 
 class ArmRoot:
-    """Debian's arm64 Python, fetched with apt state of its own and run under qemu."""
+    """Debian's Python for ARM, fetched with apt state of its own and run under qemu."""
 
-    def __init__(self, folder, debian=12):
+    def __init__(self, folder, debian=12, arch="arm64"):
         self.path = folder / "root"
+        self.arch = arch
         self.interpreter = f"python{PYTHONS[debian]}"
         self._state = state = folder / "apt"
         for part in (state / "lists/partial", state / "archives/partial", self.path / "usr/lib"):
@@ -89,7 +95,7 @@ class ArmRoot:
         (state / "apt.conf").write_text(
             f'Dir::State "{state}"; Dir::State::status "{state}/status"; Dir::Cache "{state}";\n'
             f'Dir::Etc::sourcelist "{state}/sources.list"; Dir::Etc::sourceparts "-";\n'
-            'APT::Architecture "arm64"; #clear APT::Architectures; APT::Architectures { "arm64"; };\n'
+            f'APT::Architecture "{arch}"; #clear APT::Architectures; APT::Architectures {{ "{arch}"; }};\n'
             "#clear APT::Update; #clear DPkg;\n"
         )
         self._apt("update")
@@ -106,15 +112,16 @@ class ArmRoot:
         settings = ["--config-file", self._state / "apt.conf"]
         done = call("apt-get", *settings, *arguments, check=False, cwd=self._state / "archives")
         if done.returncode:
-            pytest.skip(f"apt cannot download arm64 packages: {done.stderr.strip()}")
+            pytest.skip(f"apt cannot download {self.arch} packages: {done.stderr.strip()}")
 
     def unpack(self, package):
         call("dpkg-deb", "--extract", package, self.path)
 
-    def python(self, cpu, qemu=("qemu-aarch64-static",)):
+    def python(self, cpu, qemu=None):
+        qemu = qemu or [QEMUS[self.arch]]
         # Older qemu shows the host's cpuinfo, on which onnxruntime crashes.
         (self.path / "proc").mkdir(exist_ok=True)
-        features = "Features\t: fp asimd evtstrm crc32 cpuid\nCPU implementer\t: 0x41\nCPU architecture: 8"
+        features = f"Features\t: {CPU_FEATURES[self.arch]}\nCPU implementer\t: 0x41"
         cores = (
             f"processor\t: {n}\n{features}\nCPU part\t: {CPU_PARTS[cpu]}\n\n" for n in range(os.cpu_count())
         )

@@ -1,5 +1,6 @@
 """Installing, upgrading and removing with the real dpkg, in a scratch root."""
 
+import gzip
 import os
 import re
 import shutil
@@ -7,9 +8,11 @@ import stat
 from importlib import resources
 
 import pytest
+from msgspec.structs import replace
 
 from cps_edge.config import load_config
-from cps_export.deploy.deb import File, pack
+from cps_edge.service.state import LastRun, StateFolder
+from cps_export.deploy.deb import File, pack, parse_fields
 from tests.brokers import program
 from tests.export.deploy.systems import DebianRoot, call
 
@@ -174,10 +177,24 @@ def test_removing_keeps_the_settings_and_purging_keeps_only_evidence(root, small
     assert (root.path / ENABLED).is_symlink()
     assert root.config.read_text() == edited
 
-    (root.path / "var/lib/cps-edge").mkdir()
-    (root.path / "var/lib/cps-edge/incident.jsonl").touch()
+    state = StateFolder(replace(load_config(root.config), state_dir=str(root.path / "var/lib/cps-edge")))
+    state.save_run(LastRun())
+    state.save_snapshot(b"{}")
+    evidence = "var/lib/cps-edge/evidence/incident.jsonl"
+    for path in (state.orders / "ledger.json", root.path / evidence):
+        path.parent.mkdir()
+        path.touch()
     root.dpkg("--purge", "cps-edge")
-    assert [name for name in root.files() if "cps-edge" in name] == ["var/lib/cps-edge/incident.jsonl"]
+    assert [name for name in root.files() if "cps-edge" in name] == [evidence]
+
+
+def test_the_package_has_the_documents_that_debian_asks_for(root, small_package):
+    root.dpkg("-i", small_package())
+    status = parse_fields(root.dpkg("--status", "cps-edge").stdout)
+    assert len(status["Description"].splitlines()) > 1
+    documents = root.path / "usr/share/doc/cps-edge"
+    assert "Apache-2.0" in (documents / "copyright").read_text()
+    assert f"({status['Version']})" in gzip.decompress((documents / "changelog.gz").read_bytes()).decode()
 
 
 def test_the_unit_verifies_and_is_well_sandboxed(root, small_package):

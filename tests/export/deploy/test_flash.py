@@ -28,7 +28,7 @@ def digest(path):
     return hashlib.sha256(path.read_bytes()).digest()
 
 
-def test_the_copy_is_sound_and_holds_the_enabled_service(stock, small_package, flash, tmp_path):
+def test_the_copy_is_sound_and_holds_the_enabled_installer(stock, small_package, flash, tmp_path):
     package = small_package(arch="arm64", model=os.urandom(3 * MIB))  # more than the stock image has room for
     packed = tmp_path / "stock.img.xz"
     packed.write_bytes(lzma.compress(stock.read_bytes(), preset=0))
@@ -52,9 +52,10 @@ def test_the_copy_is_sound_and_holds_the_enabled_service(stock, small_package, f
     (tmp_path / "boot").write_bytes(head[boot["start"] * 512 :])
     call("fsck.vfat", "-n", tmp_path / "boot")
 
-    for unit in ("/usr/lib/systemd/system/cps-edge.service", INSTALLER):
-        assert f'"{unit}"' in debugfs(image, f"stat {ENABLED}/{unit.rpartition('/')[2]}")
-        assert "[Service]" in debugfs(image, f"cat {unit}")
+    assert f'"{INSTALLER}"' in debugfs(image, f"stat {ENABLED}/cps-edge-install.service")
+    assert "[Service]" in debugfs(image, f"cat {INSTALLER}")
+    # The package enables the detector, which would fail if it started before the package had made its user.
+    assert "cps-edge.service" not in debugfs(image, f"ls {ENABLED}")
     assert re.search(r"Mode: +0600.*User: +0 ", debugfs(image, "stat /var/cache/cps-edge.deb"), re.S)
 
 
@@ -70,6 +71,7 @@ def test_first_boots_of_one_image_install_the_package_under_different_ids(small_
         debugfs(image, f"rdump /etc/hostname /var/cache {root.path / 'etc'}")
         root.dpkg(action, root.path / "etc" / package.removeprefix("/var/"), env=environment)
         assert "install ok installed" in root.dpkg("--status", "cps-edge").stdout
+        assert (root.path / ENABLED.lstrip("/") / "cps-edge.service").is_symlink()
         ids.add(load_config(root.config).id)
     assert len(ids) == 2
     assert all(each.startswith("plant-") for each in ids)
@@ -100,7 +102,7 @@ def test_a_fixed_id_needs_the_promise_of_one_card(stock, small_package, flash):
 @pytest.mark.parametrize(
     ("system", "advice"),
     [
-        ({"arch": "armhf"}, "32-bit"),
+        ({"arch": "armel"}, "32-bit"),
         ({"arch": "amd64"}, "--arch amd64"),
         ({"arch": "arm64", "debian": 13}, "--debian 13"),
         ({"arch": "arm64", "python": "python3.9"}, "Debian 12 or 13"),

@@ -12,7 +12,9 @@ import pytest
 from msgspec.structs import replace
 
 from cps_edge.config import load_config
+from cps_export.deploy.package import Package
 from cps_export.deploy.settings import gather_settings
+from cps_export.deploy.target import ARMHF_LIBRARIES
 from cps_train.cli.main import main
 from tests import windows
 from tests.export.deploy.systems import call
@@ -85,6 +87,12 @@ def test_debian_13_gets_its_own_wheels_and_another_runtime_is_announced(package,
     assert "Pre-Depends: python3.13\n" in (tmp_path / "out/DEBIAN/control").read_text()
 
 
+def test_armhf_without_a_wheel_of_msgspec_says_how_to_build_one(package, wheels):
+    next(wheels.glob("msgspec*")).unlink()
+    status, output = package("--broker=plant", "--arch=armhf")
+    assert (status, "pip wheel msgspec" in output) == (1, True)
+
+
 def test_wheels_for_both_pythons_make_one_package_of_the_same_versions(package, wheels, tmp_path, caplog):
     for python in ("cp311", "cp313"):
         tag = f"{python}-{python}-manylinux_2_28_aarch64"
@@ -106,6 +114,17 @@ def test_wheels_for_one_python_make_a_package_for_its_release(package, wheels, c
     status, output = package("--broker", "plant")
     assert (status, f"for Debian {served}:" in output) == (0, True)
     assert f"will not install on Debian {lost}" in caplog.text
+
+
+def test_armhf_brings_msgspec_and_depends_on_debian_for_the_rest(package, wheels, site_key, tmp_path):
+    write_wheel(wheels, "msgspec", "99.0", "cp313-cp313-linux_armv7l")
+    status, output = package("--broker=plant", "--arch=armhf", "--trust", f"{site_key}.pub")
+    assert (status, "for Debian 13:" in output, "apt install ./out.deb" in output) == (0, True, True)
+    library = tmp_path / "out/usr/lib/cps-edge"
+    assert {each.name for each in library.iterdir()} == {"cps_edge", "msgspec", "msgspec-99.0.dist-info"}
+    needs = {name for name in Package.load(tmp_path / "out.deb").needs if name.startswith("python3-")}
+    assert needs == set(ARMHF_LIBRARIES.values())
+    assert "python3/dist-packages" in (tmp_path / "out/usr/bin/cps-edge").read_text()
 
 
 def test_named_credentials_go_in_and_make_the_package_private(package, certificates, tmp_path):
@@ -171,9 +190,9 @@ def test_an_example_config_means_the_same_on_the_gateway(example, tmp_path):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        (["--broker=plant", "--arch=armhf"], "32-bit"),
-        (["--broker=plant", "--arch=armv7l"], "32-bit"),
-        (["--broker=plant", "--arch=riscv64"], "arm64 and amd64"),
+        (["--broker=plant", "--arch=armv7l", "--debian=12"], "needs Debian 13"),
+        (["--broker=plant", "--arch=armv6l"], "32-bit"),
+        (["--broker=plant", "--arch=riscv64"], "arm64, amd64, armhf"),
         (["--broker=plant", "--arch=amd64"], "could not get the wheels"),
         (["--broker=plant", "--wheels=absent"], "not a folder"),
         (["--broker=plant", "--id=a\nDepends: b"], "letters"),

@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="the file from `cps-train export --onnx`")
-    add("--arch", default="arm64", help="the gateway's architecture: arm64 (default) or amd64")
+    add("--arch", default="arm64", help="the gateway's architecture: arm64 (default), amd64 or armhf")
     add("--debian", type=int, choices=PYTHONS, help="build a smaller package, for this Debian release only")
     add(
         "--wheels", type=Path, metavar="FOLDER", help="take the gateway's wheels from here, not from an index"
@@ -67,4 +67,5 @@ def run(args: Namespace) -> None:
     )
     if package.secret:
         print("It holds a password or key. Keep it from others, and delete stray copies.")
-    print(f"On the gateway: sudo dpkg -i {shlex.quote(output.name)}")
+    install = "apt install ./" if runtime.from_debian else "dpkg -i "
+    print(f"On the gateway: sudo {install}{shlex.quote(output.name)}")
