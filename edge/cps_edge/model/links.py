@@ -29,6 +29,8 @@ class Witness(Struct, frozen=True, array_like=True):
     lowest: float | None = None
     highest: float | None = None
     """Beyond these the history has only a rare mode, such as a surge, of which no link has learned enough."""
+    usual: tuple[float, float] | None = None
+    """The range in which links were fitted on it."""
 
 
 class Link(Struct, frozen=True, array_like=True):

@@ -56,7 +56,7 @@ class Neighbourhood:
             inputs, first = party.inputs(time, local), self._first_link[id(party.kind)]
             judgement.linked = linked = [(nan, 1.0)] * (len(party.kind.checks) - first)
             for link in party.outline.links:
-                linked[link.check - first] = link_error(link, inputs)
+                linked[link.check - first] = link_error(link, inputs, party.beyond)
         party.time = time
         if muted := [e.field for e in mutes if e.covers(party.name, UNKNOWN) and e.in_force(record.arrived)]:
             party.withdraw(muted)

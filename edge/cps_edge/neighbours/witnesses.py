@@ -4,14 +4,14 @@ A record looks up what is known when it arrives, and never waits. What is absent
 that switches off the links which use it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import cos, inf, nan, sin, tau
 from operator import mul
 from statistics import median
 
 from cps_edge.detect.features import is_weekend
 from cps_edge.input.clock import DAY
-from cps_edge.model.links import Link
+from cps_edge.model.links import VIEWS, Link
 from cps_edge.model.manifest import Baseline, Kind
 
 SAME_ROUND = 0.05
@@ -19,6 +19,8 @@ SAME_ROUND = 0.05
 REGULAR = (0.6, 1.4)
 """Only after a gap of about its usual length is a record compared with the one before."""
 FEWEST_PEERS = 3
+_EXTRAPOLATING = 10.0
+"""A line holds less well beyond its data. With a witness a tenth of its range out, errors count half."""
 
 
 class Slot:
@@ -41,7 +43,18 @@ class Slot:
 class Party:
     """A source that is a witness or has some."""
 
-    __slots__ = ("fields", "kind", "lead", "memory", "name", "outline", "time", "unchecked", "witnesses")
+    __slots__ = (
+        "beyond",
+        "fields",
+        "kind",
+        "lead",
+        "memory",
+        "name",
+        "outline",
+        "time",
+        "unchecked",
+        "witnesses",
+    )
 
     def __init__(self, name: str, kind: Kind, outline: Baseline, lead: float) -> None:
         self.name, self.kind, self.outline = name, kind, outline
@@ -52,6 +65,8 @@ class Party:
         """For each witness at its latest record: the value, the one before, and the integral."""
         self.time, self.lead = -inf, lead
         """`lead` is how far its clock is ahead of the gateway's."""
+        self.beyond: dict[int, float] = {}
+        """The other sources' witnesses that are outside their usual range, and by what share of it."""
         self.unchecked: dict[int, int] = {}
         """The fields that no link could check in its latest record, and for how many in a row."""
 
@@ -77,7 +92,7 @@ class Party:
         regular = self.memory and REGULAR[0] * pace <= gap <= REGULAR[1] * pace
         memory, gap = (self.memory, gap) if regular else ([(nan, nan, nan)] * len(self.witnesses), nan)
         inputs: list[float] = []
-        self.memory, in_rare_mode = [], set()
+        self.memory, self.beyond, in_rare_mode = [], {}, set()
         for slot, witness, remembered in zip(self.witnesses, self.outline.witnesses, memory, strict=True):
             age, low, high = witness.age, witness.lowest, witness.highest
             moment = SAME_ROUND * (age if age < pace else pace)
@@ -88,6 +103,8 @@ class Party:
             elif (low is not None and last < low) or (high is not None and last > high):
                 in_rare_mode.add(witness.source)
                 last = last if until == inf else nan
+            elif (usual := witness.usual) and not usual[0] <= last <= usual[1]:
+                self.beyond[len(self.memory)] = max(usual[0] - last, last - usual[1]) / (usual[1] - usual[0])
             integral = slot.integral + last * (time - slot.time)
             before, before_that, earlier_integral = remembered
             if witness.together and regular:
@@ -100,7 +117,7 @@ class Party:
         return [nan] * len(inputs) if len(in_rare_mode) > 1 else inputs
 
 
-def link_error(link: Link, inputs: Sequence[float]) -> tuple[float, float]:
+def link_error(link: Link, inputs: Sequence[float], beyond: Mapping[int, float]) -> tuple[float, float]:
     """The error, and what it was divided by."""
     terms = map(mul, link.weights, [inputs[each] for each in link.inputs])
     if len(link.offsets) == 1:
@@ -109,4 +126,6 @@ def link_error(link: Link, inputs: Sequence[float]) -> tuple[float, float]:
         known = [term + offset for term, offset in zip(terms, link.offsets, strict=True) if term == term]
         implied = median(known) if len(known) >= FEWEST_PEERS else nan
     scale = 1 + link.growth * abs(implied)
+    if beyond:
+        scale *= 1 + _EXTRAPOLATING * max(beyond.get(each // len(VIEWS), 0.0) for each in link.inputs)
     return (inputs[link.target] - implied) / scale, scale

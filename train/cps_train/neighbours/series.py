@@ -80,7 +80,9 @@ def as_witness(own: Series, other: Series, field: int) -> Witness:
         after = np.searchsorted(other.times, own.times - moment).clip(max=len(other.times) - 1)
         together = bool(np.mean(abs(other.times[after] - own.times) <= moment) > 0.5)
     low, high = (_edge(other.known(field)[1], side) for side in (-1, 1))
-    return Witness(other.name, other.fields[field].name, age, together, low, high)
+    least, most = (significant(each) for each in np.quantile(other.known(field)[1], [_RARE, 1 - _RARE]))
+    usual = (least, most) if other is not own and least < most else None
+    return Witness(other.name, other.fields[field].name, age, together, low, high, usual)
 
 
 def _edge(values: Floats, side: int) -> float | None:
