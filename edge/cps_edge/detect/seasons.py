@@ -1,4 +1,4 @@
-"""How limits follow seasons and wear: slowly, within bounds, and never while a field is flagged.
+"""How limits follow seasons and wear: slowly, within bounds, and hardly while a field is flagged.
 
 Two things follow. A check's *offset* is the slow average of its error. Its *stretch* widens the limits to
 keep clear of the largest errors that have lately passed, so that a livelier season is not one long alarm.
@@ -26,6 +26,8 @@ _FIRST_MARGIN, _MARGIN_A_PERIOD, _MOST_MARGIN = 1.5, 3.0, 12.0
 once, for each stretch of time as long as the history, and at most."""
 _DRIFTING, _SETTLED = 0.25, 0.05
 """The share of recent records beyond training's errors at which a check starts and stops drifting."""
+_WHILE_FLAGGED = 0.25
+"""The share of its pace at which a field's own wandering check still follows."""
 _DRIFTING_STRETCH = 2.0
 SAVED = ("offsets", "margins", "stretch", "beyond")
 
@@ -35,7 +37,9 @@ class Seasons:
         self._baselines, checks = baselines, (len(baselines.checks),)
         self.following = True
         self._checked = np.array([check.fields[0] for check in baselines.checks], dtype=np.intp)
-        self._linked = np.array([check.kind in LINK_CHECKS for check in baselines.checks], dtype=bool)
+        self._while_flagged = np.array(
+            [1.0 if e.kind in LINK_CHECKS else _WHILE_FLAGGED for e in baselines.checks]
+        )
         self.band = table.column("band", (3, *checks), np.array([[0], [0], [1]]), np.float32)
         """As in `Scored`."""
         self._offsets, self._margins, self._beyond = (
@@ -74,8 +78,8 @@ class Seasons:
         # A gap must not pass for weeks of normal running.
         watched = np.where(first, 0.0, np.minimum(seconds, 2 * SPANS[SEASON_SPAN] * paces))
         strayed, wanders = known.strayed[baselines], known.wanders[baselines]
-        # A link that wandered in the history may shift for good, which must not be an endless alarm.
-        shares = np.minimum(watched / follows, 1.0) * (~flagged | (wanders & self._linked))
+        # What wandered in the history may shift for good, which must not be an endless alarm.
+        shares = np.minimum(watched / follows, 1.0) * np.where(flagged, wanders * self._while_flagged, 1.0)
         self._watch_drift(rows, baselines, averages, shares, strayed * wanders)
         self._flagged_today[rows] |= flagged
         self._flagged[rows] = False

@@ -27,8 +27,8 @@ _FEWEST_PEERS, _MOST_PEERS = FEWEST_PEERS + 1, 8
 _MOST_GROWTH = 10.0
 _SLOWER = 4
 """A steady link follows so much more slowly than other checks, since witnesses share the seasons."""
-_ROOM = 1.05
-"""And it stretches only for what nearly fails it, or one liar would widen all its neighbours' limits."""
+_ROOM = 1.25
+"""And it stretches less, or one liar would widen all its neighbours' limits."""
 _LASTING = 5
 """An error that lasts for most of so many records is an outage or a fault, if it stands out."""
 
