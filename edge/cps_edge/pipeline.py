@@ -6,7 +6,7 @@ It does no I/O and reads no clock, and the way that a stream is cut into batches
 import logging
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -68,14 +68,14 @@ class Pipeline:
         """Take messages, and then the rows that fall due by the monotonic time `until`. Never raises."""
         return self.judge(self.assembler.assemble(messages, until))
 
-    def judge(self, records: Sequence[Record]) -> list[Result]:
+    def judge(self, records: Iterable[Record]) -> list[Result]:
         results = []
         for result in self.score(records):
             self.observe(result)
             results.append(result)
         return results
 
-    def score(self, records: Sequence[Record]) -> Iterator[Result]:
+    def score(self, records: Iterable[Record]) -> Iterator[Result]:
         """Give records their verdicts. Each result must be observed before the next is asked for."""
         waiting: list[Result] = []
         for record in records:
@@ -117,6 +117,10 @@ class Pipeline:
         self.incidents.drop(name)
         self._place(source, kind)
         return source
+
+    def forget_blame(self) -> None:
+        """As if no source had ever been suspected."""
+        self._blame = Blame(self.neighbourhood)
 
     def take_over(self, earlier: "Pipeline") -> list[Alert]:
         """Keep sources' past as far as it still means the same. Returns the closes of the other incidents."""

@@ -114,17 +114,23 @@ def test_without_attacks_it_claims_no_detection(page):
 
 def test_without_attacks_it_opens_with_simulated_coverage_and_names_the_unprotected(page):
     summary, kind = made_up(["normal"], [0] * 100, [0] * 100)
-    coverage = (Coverage("level", 0.5, 120, 2, 1800, ("bias", "ramp", "freeze")), Coverage("<b>valve"))
+    coverage = (
+        Coverage("level", 0.5, 120, 2, 1800, ("bias", "ramp", "freeze"), ("replay",), 1.5),
+        Coverage("<b>valve", missed=("bias",), passed=1),
+    )
     baseline = Baseline(limits=(Limits(above=(1,)),), coverage=coverage)
-    fields = (Field("level"), Field("<b>valve"))
+    fields = (Field("level", low=2, high=8), Field("<b>valve", low=0, high=1, role="state"))
     report = page(summary, replace(kind, fields=fields, checks=(Check("range", (0,)),), default=baseline))
     caught, missed, _ = opening(report)
-    assert "1 of 2 fields raised an alert under simulated tampering" in caught
-    assert "1 field is unprotected" in missed
-    assert "<b>valve" in missed
-    level, valve = map(text, report.select("#coverage tr")[1:])
-    assert level == "level 0.5 2 minutes 2 30 minutes caught - - -"
-    assert valve.startswith("<b>valve unprotected -")
+    assert "0 of 2 fields raised an alert under every sort" in caught
+    assert "2 fields let some sort pass" in missed
+    assert "was caught: <b>valve" in missed
+    level, valve = map(text, report.select(".coverage tr")[1:])
+    assert level == "level 0.5 2 minutes 2 30 minutes caught missed not tried not tried not tried"
+    assert valve.startswith("<b>valve unprotected missed does not apply not tried")
+    valve, level = map(text, report.select("section")[0].select("tr")[1:])
+    assert valve.startswith("<b>valve state unprotected 100%")
+    assert level.startswith("level 25% 1.5 replay not tried: noise, forgery, device Another device")
 
 
 def test_validation_figures_are_called_so(page):

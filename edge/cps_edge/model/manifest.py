@@ -225,7 +225,7 @@ class Limits(Struct, frozen=True, array_like=True, omit_defaults=True):
     """The limits stretch to so many times a day's largest error. By default it is `room`, up to 1.4."""
 
 
-class Coverage(Struct, frozen=True):
+class Coverage(Part, frozen=True):
     """Which simulated tampering with one field of one source opened an incident. None is not caught."""
 
     field: str
@@ -236,6 +236,10 @@ class Coverage(Struct, frozen=True):
     """The slowest."""
     ramp_seconds: float | None = None
     caught: tuple[str, ...] = ()
+    missed: tuple[str, ...] = ()
+    """A sort of tampering that is in neither was not tried. Formats 1 and 2 list only what was caught."""
+    passed: float | None = None
+    """The largest error that raised no alert, in the field's units."""
 
 
 class Baseline(Part, frozen=True):

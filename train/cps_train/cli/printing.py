@@ -6,6 +6,7 @@ from pathlib import Path
 from cps_edge.errors import excerpt, printable
 from cps_edge.input.clock import DAY, format_duration
 from cps_edge.input.plan import Plan
+from cps_edge.model.manifest import Manifest
 from cps_edge.shell import command_line
 from cps_edge.tools.table import table
 from cps_train.cli.terminal import percent, print_table
@@ -16,12 +17,14 @@ from cps_train.evaluation.figures import Figures
 from cps_train.evaluation.summary import Summary, Suspect
 from cps_train.plan.words import HEADINGS, plan_summary, plan_table
 from cps_train.recipes.task import Budget
-from cps_train.report.coverage import OTHER_KINDS, Covered, covered, size_and_delay
+from cps_train.report.commands import commands_summary
+from cps_train.report.coverage import Covered, covered, size_and_delay
+from cps_train.report.neighbours import Vouching
 from cps_train.report.suspects import suspect_groups
 from cps_train.runs.folder import REPORT
 from cps_train.runs.site import SiteRun
 
-_ROWS_SHOWN = 30
+_ROWS_SHOWN, _WEAKEST_SHOWN = 30, 5
 
 
 def print_plan(plan: Plan | None) -> None:
@@ -49,7 +52,7 @@ def print_run(site: SiteRun) -> None:
     print_evaluation(site.evaluation)
     if all(each.settings.recipe == "auto" for each in site.runs):
         _print_overruns(site.evaluation, site.runs[0].settings.budget)
-    _print_coverage(covered(run.model.manifest.kind for run in site.runs))
+    _print_whole_site(site.model.manifest)
     if unchanged := [name for each in site.kept for name in each.kind.baselines or [each.kind.name]]:
         print(f"Unchanged: {listing(unchanged)}.")
     for warning in site.warnings:
@@ -68,23 +71,33 @@ def _print_notes(summary: Summary) -> None:
     _print_suspects(summary.suspects)
 
 
+def _print_whole_site(manifest: Manifest) -> None:
+    print()
+    if (vouching := Vouching(manifest.kinds)).sources > 1:
+        print(vouching.summary())
+    if manifest.commands:
+        print(commands_summary(manifest.commands))
+    _print_coverage(covered(manifest.kinds))
+
+
 def _print_coverage(coverage: Covered) -> None:
     if fields := coverage.fields:
-        protected = len(fields) - len(coverage.unprotected)
-        print(f"\nSimulated tampering opened an alert on {protected:,} of {len(fields):,} fields.")
-    if len(coverage.sources) == 1 and len(fields) <= _ROWS_SHOWN:
+        shown = (
+            fields if len(coverage.sources) == 1 and len(fields) <= _ROWS_SHOWN else fields[:_WEAKEST_SHOWN]
+        )
+        print(coverage.summary(), "The weakest first:\n")
         rows = [
             (
-                printable(each.field),
-                *size_and_delay(each.bias, each.bias_seconds),
-                *size_and_delay(each.ramp_per_hour, each.ramp_seconds),
-                " ".join(kind for kind in each.caught if kind in OTHER_KINDS),
+                printable(each.name),
+                f"{each.share:.0%} of its range",
+                size_and_delay(each, "bias")[0],
+                size_and_delay(each, "ramp")[0],
+                " ".join(each.coverage.missed),
             )
-            for each in fields
+            for each in shown
         ]
-        print_table(("field", "smallest bias", "after", "slowest ramp an hour", "after", "also caught"), rows)
-    elif fields:
-        print("The report gives the smallest bias and the slowest ramp that were caught on each.")
+        print_table(("field", "error that passed", "smallest bias", "slowest ramp an hour", "missed"), rows)
+        print(f"The report has the other {len(fields) - len(shown):,}." * (len(shown) < len(fields)))
     for sentence in coverage.gaps():
         print(sentence)
 

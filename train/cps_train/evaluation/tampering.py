@@ -1,4 +1,4 @@
-"""Simulated tampering with one field of a stretch of normal rows."""
+"""Simulated tampering with a stretch of one source's normal rows."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from cps_edge.detect.encode import UNSEEN
 
 _FORGED_SPREADS = 2
 _EASING_RECORDS = 30
+_TRIED_SPLICES = 300
 
 
 class Stretch:
@@ -26,9 +27,11 @@ class Stretch:
         """Of `size` an hour."""
         return self._with(field, self.true[:, field] + self._signs[field] * size * self._hours)
 
-    def freeze(self, field: int) -> Floats:
+    def freeze(self, field: int, step: float = 0.0) -> Floats:
+        """At its last value, or at the nearest multiple of `step`."""
         before = self._values[: self.start, field]
-        return self._with(field, np.full(len(self.true), before[~np.isnan(before)][-1:].sum()))
+        last = before[~np.isnan(before)][-1:].sum()
+        return self._with(field, np.full(len(self.true), round(last / step) * step if step else last))
 
     def replay(self, field: int) -> Floats:
         """Its own true values, from a third of the rows away."""
@@ -56,6 +59,24 @@ class Stretch:
         eased = np.minimum(np.arange(1, len(self.true) + 1) / _EASING_RECORDS, 1)
         shifts: Floats = np.outer(self._signs[field] * _FORGED_SPREADS * spread * eased, slopes)
         return self.true + shifts
+
+    def device(self, spreads: Floats, smooth: Mask, counts: Mask) -> Floats:
+        """All its fields as they were at another time, so that they agree among themselves.
+
+        Of the times at which some field was a `spread` away from the truth, that which joins on best is used.
+        What is left of the jump is eased out, except that the `counts` keep it. With none, it is the truth.
+        """
+        length, scales = len(self.true), np.where(spreads > 0, spreads, np.inf)
+        starts = np.unique(np.linspace(1, len(self._values) - length, _TRIED_SPLICES).astype(np.intp))
+        jumps = np.nan_to_num(self._values[self.start - 1] - self._values[starts - 1])
+        eased = np.maximum(1 - np.arange(length) / _EASING_RECORDS, 0)
+        kept = np.where(counts, 1.0, np.outer(eased, smooth))
+        for at in np.argsort((abs(jumps) / scales)[:, ~counts].sum(axis=1), kind="stable"):
+            other = self._values[starts[at] : starts[at] + length] + kept * jumps[at]
+            forged = np.where(np.isnan(other + self.true), self.true, other)
+            if (_means(abs(forged - self.true)) / scales).max() >= 1:
+                return forged
+        return self.true
 
     def _with(self, field: int, values: Floats) -> Floats:
         """A value that the plant did not send is not made up, nor a true one lost."""

@@ -8,14 +8,16 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from cps_edge.input.clock import format_duration, format_time
-from cps_edge.input.plan import Plan
-from cps_edge.model.manifest import Kind
+from cps_edge.model.manifest import Kind, Manifest
+from cps_train.data.names import listing
 from cps_train.evaluation.assess import Evaluation
 from cps_train.evaluation.charts import Bars, Curve, Tree
 from cps_train.evaluation.summary import Summary
 from cps_train.plan.words import HEADINGS, plan_summary, plan_table
 from cps_train.report import plots, words
-from cps_train.report.coverage import METHOD, OTHER_KINDS, covered, size_and_delay
+from cps_train.report.commands import commands_summary, topic_words
+from cps_train.report.coverage import METHOD, OTHER_SORTS, covered, size_and_delay
+from cps_train.report.neighbours import Vouching
 from cps_train.report.suspects import suspect_groups
 
 
@@ -24,8 +26,9 @@ def write_report(
     site: Evaluation,
     warnings: Sequence[str],
     path: Path,
-    plan: Plan | None = None,
+    manifest: Manifest | None = None,
 ) -> None:
+    """`kinds` were fitted just now. The `manifest` also has those that an update left as they were."""
     environment = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,
@@ -36,13 +39,20 @@ def write_report(
     environment.filters.update(
         percent=words.percent, number=words.number, duration=format_duration, time=format_time
     )
+    environment.filters["listing"] = listing
+    all_kinds = manifest.kinds if manifest else [kind for kind, _ in kinds]
+    plan, commands = (manifest.plan, manifest.commands) if manifest else (None, ())
     sections = [Markup(environment.get_template("kind.html").render(_about(*each))) for each in kinds]
-    named = list(zip((kind.name for kind, _ in kinds), sections, strict=True))
+    named = [(*each, section) for each, section in zip(kinds, sections, strict=True)]
     page = environment.get_template("report.html").render(
         sections=named,
         site=site,
         warnings=warnings,
-        coverage=covered(kind for kind, _ in kinds),
+        coverage=covered(all_kinds),
+        method=METHOD,
+        vouching=Vouching(all_kinds),
+        commands=commands
+        and {"summary": commands_summary(commands), "topics": list(map(topic_words, commands))},
         plan=plan and {"headings": HEADINGS, "rows": plan_table(plan), "summary": plan_summary(plan)},
     )
     path.write_text(page, encoding="utf-8", errors="replace")
@@ -66,7 +76,7 @@ def _about(kind: Kind, summary: Summary) -> dict[str, object]:
         "suspects": list(suspect_groups(summary.suspects)),
         "plots": plots,
         "coverage": covered([kind]),
-        "method": METHOD,
-        "other_kinds": OTHER_KINDS,
+        "roles": words.ROLES,
+        "other_sorts": OTHER_SORTS,
         "size_and_delay": size_and_delay,
     }

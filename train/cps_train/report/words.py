@@ -10,10 +10,19 @@ from cps_edge.detect.precision import significant
 from cps_edge.input.clock import DAY, format_duration
 from cps_edge.model.manifest import Kind
 from cps_train.evaluation.assess import Evaluation
-from cps_train.evaluation.coverage import KINDS
 from cps_train.evaluation.figures import ClassFigures
+from cps_train.evaluation.trials import SORTS
 from cps_train.report.coverage import Covered, covered
 
+ROLES = {
+    "reading": "A measurement, checked against its past and what goes with it",
+    "state": "One of a few values, such as on or off",
+    "setting": "Changed by people, and otherwise still",
+    "command": "Sent by a controller",
+    "counter": "It only rises, so its rate is checked",
+    "angle": "It wraps around at a full turn",
+    "housekeeping": "About the device and not the plant, such as its signal strength",
+}
 _CAUGHT = 0.9
 _NAMED = 6
 _FEW_ROWS = 30
@@ -51,23 +60,28 @@ def number(value: float) -> str:
 
 
 def _simulated(coverage: Covered) -> list[Answer]:
-    fields = coverage.fields
-    counts = Counter(tampering for each in fields for tampering in each.caught)
-    listed = ", ".join(f"{each} {counts[each]:,}" for each in KINDS)
-    caught = [f"Fields on which each sort of tampering was caught: {listed}."]
+    fields = [each.coverage for each in coverage.fields]
+    caught = Counter(sort for each in fields for sort in each.caught)
+    missed = Counter(sort for each in fields for sort in each.missed)
+    weak = sum(bool(each.missed) for each in fields)
+
+    def by_sort(counts: Counter[str], outcome: str) -> list[str]:
+        listed = ", ".join(f"{each} {counts[each]:,}" for each in SORTS if counts[each])
+        return [f"Fields on which each sort was {outcome}: {listed}."] if listed else []
+
     passing = "Tampering that is smaller or slower than the table shows can pass, as can a close imitation."
     return [
         Answer(
             "What is caught",
-            f"{len(fields) - len(coverage.unprotected):,} of {len(fields):,}",
-            "fields raised an alert under simulated tampering",
-            caught,
+            f"{coverage.complete:,} of {len(fields):,}",
+            "fields raised an alert under every sort of simulated tampering",
+            by_sort(caught, "caught"),
         ),
         Answer(
             "What is missed",
-            f"{len(coverage.unprotected):,}",
-            "field is unprotected" if len(coverage.unprotected) == 1 else "fields are unprotected",
-            [*coverage.gaps(), passing],
+            f"{weak:,}",
+            f"field{'s' * (weak != 1)} let some sort pass",
+            [*by_sort(missed, "missed"), *coverage.gaps(), passing],
         ),
     ]
 

@@ -23,7 +23,6 @@ from cps_train.data.knowledge import stored_knowledge
 from cps_train.data.rows import Dataset, Rows
 from cps_train.data.split import split_rows
 from cps_train.evaluation.assess import evaluate
-from cps_train.evaluation.coverage import measure_coverage, with_coverage
 from cps_train.evaluation.judging import Judged, judge_rows, whole_rows
 from cps_train.evaluation.streams import with_context
 from cps_train.evaluation.summary import Summary
@@ -113,8 +112,7 @@ def fit_run(
 
     known = len(dataset.train.classes)
     confusion = tuple(tuple(row[:known]) for row in evaluation.figures.confusion[:known])
-    progress("simulating tampering")
-    kind = with_coverage(frozen.kinds[0], measure_coverage(judged.model, test))
+    kind = frozen.kinds[0]
     frozen = frozen.described_as(
         replace(kind, provenance=replace(kind.provenance, scored_on=scored_on, confusion=confusion))
     )

@@ -197,7 +197,7 @@ def _write_files(site: SiteRun, folder: Path) -> None:
         site.evaluation,
         [*site.warnings, *[elsewhere] * bool(unchanged)],
         folder / REPORT,
-        site.model.manifest.plan,
+        site.model.manifest,
     )
     add_lessons(folder / REPORT, site.model.manifest.lessons)
     index = {"cps_run": FORMAT, "model": site.model.id, "warnings": site.warnings}

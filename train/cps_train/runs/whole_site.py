@@ -8,12 +8,13 @@ from msgspec import structs
 
 from cps_edge.input.plan import Plan
 from cps_edge.model.commands import CommandTopic
-from cps_edge.model.manifest import Kind, Manifest
+from cps_edge.model.manifest import Coverage, Kind, Manifest
 from cps_edge.model.session import Model
 from cps_export.freeze import Frozen
 from cps_train.data.config import Config
 from cps_train.data.rows import Dataset, Rows
 from cps_train.evaluation.assess import evaluate
+from cps_train.evaluation.coverage import try_tampering, with_coverage
 from cps_train.evaluation.judging import judge_site
 from cps_train.neighbours.command_logs import site_commands, with_knowledge, with_rules
 from cps_train.neighbours.links import Learned
@@ -43,6 +44,8 @@ def fit_whole_site(
     learned = _links(runs, [run.dataset.train for run in runs], plan, old)
     if any(each.links for each in learned.values()):
         runs = _with_links(runs, kept, plan, learned, old)
+    progress("simulating tampering")
+    runs = _with_coverage(runs)
     commands = list(earlier.commands) if earlier else []
     if plan and config.logs:
         progress("learning commands")
@@ -78,6 +81,19 @@ def _with_links(
             replace(run, frozen=frozen, model=Model(frozen.content), summary=summary, judged=judged)
         )
     return linked
+
+
+def _with_coverage(runs: Sequence[Run]) -> list[Run]:
+    found: list[dict[str, tuple[Coverage, ...]]] = [{} for _ in runs]
+    for tried in try_tampering([run.judged for run in runs]):
+        found[tried.part][tried.source] = tried.coverage
+    covered = []
+    for run, own in zip(runs, found, strict=True):
+        frozen = run.frozen.described_as(with_coverage(run.frozen.kinds[0], own))
+        model = Model(frozen.content)
+        summary = structs.replace(run.summary, size=model.size)
+        covered.append(replace(run, frozen=frozen, model=model, summary=summary))
+    return covered
 
 
 def _links(
