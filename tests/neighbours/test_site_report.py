@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from cps_edge.model.manifest import Coverage
 from cps_edge.model.session import Model
 from cps_train.evaluation.coverage import try_tampering, with_coverage
-from cps_train.evaluation.judging import judge_site
 from cps_train.evaluation.tampering import Stretch
 from cps_train.evaluation.trials import Trials
 from cps_train.neighbours.site import with_links
@@ -29,6 +28,11 @@ def report(works):
     return BeautifulSoup((works / "run/report.html").read_text("utf-8"), "html.parser")
 
 
+@pytest.fixture(scope="module")
+def stored(works):
+    return load_run(works / "run")
+
+
 def source_of(kinds, field):
     return next(name for kind in kinds for name in kind.baselines if kind.fields[0].name == field)
 
@@ -36,11 +40,12 @@ def source_of(kinds, field):
 def tried(stored, kinds, rows):
     """By source, the coverage under a model with these kinds."""
     model = Model(stored.frozen.described_as(*kinds).content)
-    return {each.source: each.coverage for each in try_tampering(judge_site(model, list(enumerate(rows))))}
+    parts = [SimpleNamespace(model=model, index=n, kind=kinds[n], rows=own) for n, own in enumerate(rows)]
+    return {each.source: each.coverage for each in try_tampering(parts)}
 
 
-def test_a_forged_device_is_caught_only_thanks_to_its_witnesses(works, works_model):
-    kinds, stored = works_model.manifest.kinds, load_run(works / "run")
+def test_a_forged_device_is_caught_only_thanks_to_its_witnesses(stored):
+    kinds = stored.model.manifest.kinds
     tank = source_of(kinds, "level")
     (level,) = next(kind.baselines[tank].coverage for kind in kinds if tank in kind.baselines)
     rows = [each.test.of_sources([tank]) for each in stored.kinds]
@@ -50,15 +55,15 @@ def test_a_forged_device_is_caught_only_thanks_to_its_witnesses(works, works_mod
     assert level.passed < alone.passed / 3
 
 
-def test_the_report_opens_with_the_weakest_field_and_what_would_help(report, works_model):
+def test_the_report_opens_with_the_weakest_field_and_what_would_help(report, stored):
     assert report.select("section")[0]["id"] == "weakest"
     rows = [text(each) for each in report.select("#weakest tr")[1:]]
-    shares = [each.share for each in covered(works_model.manifest.kinds).fields]
+    shares = [each.share for each in covered(stored.model.manifest.kinds).fields]
     assert len(rows) == 6
     assert shares == sorted(shares, reverse=True)
     weather, level = (next(each for each in rows if name in each) for name in (WEATHER, "tank level"))
     assert rows.index(weather) < rows.index(level)
-    assert weather.endswith("Another device that measures something related")
+    assert weather.endswith("A related measurement as a witness")
 
 
 def test_the_report_shows_who_vouches_for_whom_and_who_stands_alone(report):
@@ -80,8 +85,8 @@ def test_the_report_says_what_was_learned_of_commands(report):
     assert "tank is from" in commands
 
 
-def test_of_a_large_site_a_sample_is_tried_and_the_report_stays_small(works, works_model, tmp_path):
-    stored, kinds = load_run(works / "run"), list(works_model.manifest.kinds)
+def test_of_a_large_site_a_sample_is_tried_and_the_report_stays_small(stored, tmp_path):
+    kinds = list(stored.model.manifest.kinds)
     at = next(at for at, kind in enumerate(kinds) if WEATHER in kind.baselines)
     names = (*HOSTILE[:2], *(f"mast{n}" for n in range(998)))
     baseline = replace(kinds[at].baselines[WEATHER], coverage=())
@@ -92,15 +97,13 @@ def test_of_a_large_site_a_sample_is_tried_and_the_report_stays_small(works, wor
     rows[at] = dataclasses.replace(
         rows[at], sources=np.arange(len(names)).repeat(len(one)), source_names=names
     )
-    model = Model(stored.frozen.described_as(*kinds).content)
-    parts = [SimpleNamespace(model=model, index=n, kind=kinds[n], rows=own) for n, own in enumerate(rows)]
     with mock.patch.object(Trials, "coverage", return_value=(Coverage("temperature"),)):
-        found = {each.source: each.coverage for each in try_tampering(parts)}
+        found = tried(stored, kinds, rows)
     assert 20 < len(found) < 100
 
     kinds[at] = with_coverage(kinds[at], found)
     summary, kind = made_up(["normal"], [0], [0])
-    manifest = replace(works_model.manifest, kinds=tuple(kinds))
+    manifest = replace(stored.model.manifest, kinds=tuple(kinds))
     write_report([(kind, summary)], summary.evaluation, (), tmp_path / "report.html", manifest)
     page = BeautifulSoup((tmp_path / "report.html").read_text("utf-8"), "html.parser")
     assert "Not tried, since only a sample" in text(page.select_one("#weakest"))
@@ -121,13 +124,12 @@ def test_a_forged_device_joins_on_without_a_jump_and_then_departs_from_the_truth
     assert np.allclose(forged[:, 2], stretch.true[:, 2])
 
 
-def test_a_freeze_that_passes_only_at_a_round_number_counts_as_missed(works, works_model):
+def test_a_freeze_that_passes_only_at_a_round_number_counts_as_missed(stored):
     def blind_to_round_numbers(self, stretch, forged):
         rests = len(np.unique(forged)) == 1 and forged.item(0) == round(forged.item(0), 1)
         return iter([] if rests and forged.item(0) != stretch.freeze(0).item(0) else [(0.0, None)])
 
-    stored = load_run(works / "run")
     rows = [each.test.of_sources([WEATHER]) for each in stored.kinds]
     with mock.patch.object(Trials, "alerts", blind_to_round_numbers):
-        (temperature,) = tried(stored, works_model.manifest.kinds, rows)[WEATHER]
+        (temperature,) = tried(stored, stored.model.manifest.kinds, rows)[WEATHER]
     assert temperature.missed == ("freeze",)

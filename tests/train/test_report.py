@@ -124,13 +124,13 @@ def test_without_attacks_it_opens_with_simulated_coverage_and_names_the_unprotec
     caught, missed, _ = opening(report)
     assert "0 of 2 fields raised an alert under every sort" in caught
     assert "2 fields let some sort pass" in missed
-    assert "was caught: <b>valve" in missed
+    assert "was caught: '<b>valve'" in missed
     level, valve = map(text, report.select(".coverage tr")[1:])
     assert level == "level 0.5 2 minutes 2 30 minutes caught missed not tried not tried not tried"
     assert valve.startswith("<b>valve unprotected missed does not apply not tried")
     valve, level = map(text, report.select("section")[0].select("tr")[1:])
     assert valve.startswith("<b>valve state unprotected 100%")
-    assert level.startswith("level 25% 1.5 replay not tried: noise, forgery, device Another device")
+    assert level.startswith("level 25% 1.5 replay not tried: noise, forgery, device A related")
 
 
 def test_validation_figures_are_called_so(page):

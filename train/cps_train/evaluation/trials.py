@@ -47,6 +47,8 @@ class Outcome(NamedTuple):
     """The median time to an incident, if there was one at each."""
     passed: Floats | None = None
     """If it was missed, each field's largest error there. With neither, it could not be tried."""
+    largest: Floats | None = None
+    """If it was caught, each field's largest error at any place."""
 
 
 class Trials:
@@ -104,7 +106,8 @@ class Trials:
             if sort in sorts
         }
         # A forged device that told the truth about this field says nothing of it.
-        if "device" in sorts and (device.passed is None or device.passed[index]):
+        errors = device.largest if device.passed is None else device.passed
+        if "device" in sorts and errors is not None and errors[index]:
             outcomes["device"] = device
         bias = ramp = None
         if field.vocabulary is None and field.low is not None and field.high is not None:
@@ -184,19 +187,22 @@ class Trials:
 
     def _outcome(self, sort: str, *forges: Forge) -> Outcome:
         """Several forges take turns. A place where the forgery is the truth does not count."""
-        delays, caught = [], []
+        delays, caught, errors = [], [], []
         for turn in range(max(len(self._stretches), len(forges))):
             stretch, forge = self._stretches[turn % len(self._stretches)], forges[turn % len(forges)]
             if np.array_equal(forged := forge(stretch), stretch.true, equal_nan=True):
                 continue
+            errors.append(np.nan_to_num(abs(forged - stretch.true)).max(axis=0))
             if (first := next(self.alerts(stretch, forged), None)) is None:
                 # The hardest place is tried first from now on, which ends most misses after one trial.
                 self._stretches.sort(key=lambda each: each is not stretch)
-                return Outcome(passed=np.nan_to_num(abs(forged - stretch.true)).max(axis=0))
+                return Outcome(passed=errors[-1])
             delays.append(first[0])
             caught.append((sort, stretch, forged))
         self.caught += caught
-        return Outcome(significant(median(delays), 3) if delays else None)
+        return (
+            Outcome(significant(median(delays), 3), largest=np.max(errors, axis=0)) if delays else Outcome()
+        )
 
     def _start(self, row: int) -> int:
         """Begin afresh at one of the rows. Returns the source's row in the site's table."""

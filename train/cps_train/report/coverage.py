@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cps_edge.input.clock import format_duration
+from cps_edge.model.commands import CommandTopic, Place
 from cps_edge.model.manifest import Coverage, Field, Kind
 from cps_train.data.names import listing
 from cps_train.evaluation.trials import RECORDS, SORTS, sorts_for
@@ -14,7 +15,8 @@ from cps_train.report.neighbours import witnesses_by_field
 METHOD = (
     "The tampering is simulated: one device's held-out rows were changed, while the others told the truth, "
     f"and sent through the gateway's code. It counts as caught if it opened an alert within {RECORDS} "
-    "records at both of the places where it was tried."
+    "records at both of the places where it was tried. What only its commands, or the checks on other devices, "
+    "would notice is not counted."
 )
 OTHER_SORTS = SORTS[2:]
 _SMALL_SHARE = 0.1
@@ -30,6 +32,8 @@ class Tested:
     field: Field
     coverage: Coverage
     witnesses: Sequence[str]
+    responds: bool
+    """It is the known response to a command."""
 
     def result(self, sort: str) -> str:
         if sort in self.coverage.caught:
@@ -59,11 +63,13 @@ class Tested:
             return "Your own limits, or a longer history"
         if self.share <= _SMALL_SHARE:
             return ""
+        if self.responds:
+            return "Its commands check it too, which was not simulated"
         if self.field.role in ("state", "setting", "command") or self.field.vocabulary:
             return "Its commands on MQTT, or a reading that it moves"
         if self.witnesses:
             return "A closer witness, or a longer history"
-        return "Another device that measures something related"
+        return "A related measurement as a witness"
 
 
 @dataclass(frozen=True)
@@ -114,7 +120,8 @@ class Covered:
         return [f"{words}: {listing(names)}." for words, names in lists.items() if names]
 
 
-def covered(kinds: Iterable[Kind]) -> Covered:
+def covered(kinds: Iterable[Kind], commands: Sequence[CommandTopic] = ()) -> Covered:
+    responses = {each.response.place for topic in commands for each in topic.actions if each.response}
     sources = {
         name: (kind, baseline)
         for kind in kinds
@@ -128,7 +135,14 @@ def covered(kinds: Iterable[Kind]) -> Covered:
         if coverage:
             witnesses = witnesses_by_field(kind, baseline)
             tested[name] = [
-                Tested(name, prefix + field.name, field, own, witnesses[field.name])
+                Tested(
+                    name,
+                    prefix + field.name,
+                    field,
+                    own,
+                    witnesses[field.name],
+                    Place(name, field.name) in responses,
+                )
                 for field, own in zip(kind.fields_of(baseline), coverage, strict=False)
             ]
         rest = [prefix + each.name for each in kind.fields[len(coverage) :]]

@@ -48,7 +48,7 @@ def write_report(
         sections=named,
         site=site,
         warnings=warnings,
-        coverage=covered(all_kinds),
+        coverage=covered(all_kinds, commands),
         method=METHOD,
         vouching=Vouching(all_kinds),
         commands=commands
