@@ -23,8 +23,9 @@ def count_patterns(parts):
     """By sort and pattern, what the first incident was called as it opened, and in its last alert."""
     opened, ended = Counter(), Counter()
     for tried in try_tampering(parts):
-        for sort, stretch, forged in tried.trials.caught:
-            alerts = [alert for _, alert in tried.trials.alerts(stretch, forged)]
+        for sort, stretch, forge in tried.trials.caught:
+            (timed,) = tried.trials.alerts([(stretch, forge(stretch))], to_the_end=True)
+            alerts = [alert for _, alert in timed]
             own = [each for each in alerts if each.incident == alerts[0].incident]
             opened[sort, own[0].pattern] += 1
             ended[sort, own[-1].pattern] += 1

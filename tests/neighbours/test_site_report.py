@@ -125,11 +125,11 @@ def test_a_forged_device_joins_on_without_a_jump_and_then_departs_from_the_truth
 
 
 def test_a_freeze_that_passes_only_at_a_round_number_counts_as_missed(stored):
-    def blind_to_round_numbers(self, stretch, forged):
+    def blind_to_round_numbers(stretch, forged):
         rests = len(np.unique(forged)) == 1 and forged.item(0) == round(forged.item(0), 1)
-        return iter([] if rests and forged.item(0) != stretch.freeze(0).item(0) else [(0.0, None)])
+        return [] if rests and forged.item(0) != stretch.freeze(0).item(0) else [(0.0, None)]
 
     rows = [each.test.of_sources([WEATHER]) for each in stored.kinds]
-    with mock.patch.object(Trials, "alerts", blind_to_round_numbers):
+    with mock.patch.object(Trials, "alerts", lambda _, trials: [blind_to_round_numbers(*e) for e in trials]):
         (temperature,) = tried(stored, stored.model.manifest.kinds, rows)[WEATHER]
     assert temperature.missed == ("freeze",)

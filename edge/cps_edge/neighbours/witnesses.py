@@ -29,9 +29,6 @@ class Slot:
     __slots__ = ("earlier", "earlier_time", "integral", "time", "value")
 
     def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
         self.value = self.earlier = nan
         self.time = self.earlier_time = -inf
         self.integral = 0.0

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from cps_edge.model.manifest import Coverage, Field, Kind
 from cps_train.data.rows import Rows, without_failed
+from cps_train.evaluation.copies import Copies
 from cps_train.evaluation.judging import Judged, training_pipeline
-from cps_train.evaluation.testimony import Testimony
 from cps_train.evaluation.trials import Trials
 
 _LATEST_ROWS = 3000
@@ -54,12 +54,10 @@ def try_tampering(parts: Sequence[Judged]) -> Iterator[Tried]:
     for part, name, fields, _ in subjects:
         pipeline = pipeline_of(parts[part].model)
         pipeline.observer.illustrating = False
-        testimony = Testimony(name, pipeline.model.manifest, pipeline.neighbourhood, site)
         latest = rows[part][name].take(slice(-_LATEST_ROWS, None))
-        trials = Trials(pipeline, name, parts[part].index, latest, testimony)
+        trials = Trials(Copies(pipeline, name, parts[part].index, site), latest)
         if coverage := trials.coverage(fields):
             yield Tried(part, name, coverage, trials)
-        pipeline.incidents.drop(name)  # The next source's incidents would join one that was left open.
 
 
 def with_coverage(kind: Kind, coverage: Mapping[str, tuple[Coverage, ...]]) -> Kind:

@@ -15,8 +15,8 @@ from cps_train.report.neighbours import witnesses_by_field
 METHOD = (
     "The tampering is simulated: one device's held-out rows were changed, while the others told the truth, "
     f"and sent through the gateway's code. It counts as caught if it opened an alert within {RECORDS} "
-    "records at both of the places where it was tried. What only its commands, or the checks on other devices, "
-    "would notice is not counted."
+    "records at both of the places where it was tried. What only its commands, or the checks on "
+    "other devices, would notice is not counted."
 )
 OTHER_SORTS = SORTS[2:]
 _SMALL_SHARE = 0.1
