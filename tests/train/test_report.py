@@ -130,7 +130,7 @@ def test_without_attacks_it_opens_with_simulated_coverage_and_names_the_unprotec
     assert valve.startswith("<b>valve unprotected missed does not apply not tried")
     valve, level = map(text, report.select("section")[0].select("tr")[1:])
     assert valve.startswith("<b>valve state unprotected 100%")
-    assert level.startswith("level 25% 1.5 replay not tried: noise, forgery, device A related")
+    assert level.startswith("level 25% or 1.5 replay not tried: noise, forgery, device A related")
 
 
 def test_validation_figures_are_called_so(page):

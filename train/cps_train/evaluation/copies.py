@@ -46,7 +46,11 @@ class Copies:
         source = pipeline.start(name, self.detector.index)
         pipeline.site.place(source, self.detector, self.detector.baselines.rows.get(self._name, DEFAULT))
         pipeline.neighbourhood.parties.pop(name, None)
-        own = tuple(replace(e, source=name) if e.source == self._name else e for e in self.baseline.witnesses)
+        # Its witnesses are copies too, or several liars together would put the blame on them.
+        own = tuple(
+            replace(each, source=name if each.source == self._name else f"{name} of {each.source}")
+            for each in self.baseline.witnesses
+        )
         slots = [Slot() for _ in own]
         if own:
             party = Party(name, self.detector.kind, replace(self.baseline, witnesses=own), 0.0)
@@ -54,6 +58,7 @@ class Copies:
             party.witnesses = slots
             party.fields = {names.index(e.field): slots[at] for at, e in enumerate(own) if e.source == name}
             pipeline.neighbourhood.parties[name] = party
+            pipeline.neighbourhood.users |= {each.source: [party] for each in own if each.source != name}
         return Copy(name, source.row, slots, bisect_left(self._said, (time - 2 * self._age,)))
 
     def records(self, copy: Copy, values: Floats, times: Floats) -> Iterator[Record]:
