@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from cps_edge.alerts.incidents import Flag
+from cps_edge.alerts.flag import Flag
 from cps_train.data.config import Config
 from cps_train.data.load import load_dataset, load_rows
 from cps_train.demo.files import write_history

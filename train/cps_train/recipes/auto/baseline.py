@@ -121,7 +121,9 @@ class SourceLearner:
         else:
             return None
         if check.scale:
-            self._numbers[check.scale] = np.array([fit_scale(history[check.scale.column], errors)])
+            # Tampering makes a reading lively, and must not widen its own limits without need.
+            number = fit_scale(history[check.scale.column], errors, presumed=check.kind == "noise")
+            self._numbers[check.scale] = np.array([number])
         errors = check.finish(errors, history.__getitem__, self._numbers)
         known = errors[~np.isnan(errors) & history.learning]
         if len(known) < FEWEST_ROWS or not _is_telling(check.kind, known):

@@ -115,6 +115,7 @@ def learn_limits(
             errors[learning] -= offsets
             errors[~learning] -= errors[~learning].clip(-strayed, strayed)
 
+    plain = risk.margin == 1 and not chart.bounded and _is_plain_noise(errors[learning])
     limits, scores = np.zeros((2, len(SPANS))), np.zeros(len(errors))
     room = math.inf
     for index, span in enumerate(SPANS):
@@ -122,11 +123,15 @@ def learn_limits(
         if span not in chart.spans or (span > 1 and not (pace and len(errors) >= span * BLOCKS / 8)):
             continue
         averages, slack = average(errors, span), _CLEARANCE * tolerance / (span if chart.cancels else 1)
+        # Plain noise thins out faster than an exponential tail; a power of 2 would fit a normal one. But a
+        # level's long averages carry the seasons too.
+        power = 1.7 if plain and (span <= SPANS[1] or chart.cancels or not chart.follows) else 1
         restarted = _restarted(averages[learning], span)
         for side in chart.sides:
             peaks = block_peaks(np.maximum(side * averages[learning], side * restarted))
             peaks = peaks.clip(max=OUTLYING * max(peaks[risk.outliers], slack))
-            level = risk.margin * return_level(peaks, risk.records * BLOCKS / learning.sum(), chart.bounded)
+            level = return_level(peaks**power, risk.records * BLOCKS / learning.sum(), chart.bounded)
+            level = risk.margin * level ** (1 / power)
             level = max(level, _CLEARANCE * (side * averages[passing]).max(initial=0))
             limit = limits[max(side, 0), index] = level + slack if chart.bounded else math.hypot(level, slack)
             room = min(room, limit / max(peaks[0], limit / 10))
@@ -139,6 +144,12 @@ def learn_limits(
     room = round(float(max(room, 1)), 2) * chart.stretches
     headroom = min(room, MOST_HEADROOM)
     return Limits(centre, below, above, usual, room, follows, significant(strayed, 3), wanders, headroom)
+
+
+def _is_plain_noise(errors: Floats) -> bool:
+    """Each is little like the last, and the kurtosis is nearer to a normal's 3 than to an exponential's 6."""
+    variance = np.mean(errors**2)
+    return bool(np.mean(np.diff(errors) ** 2) > variance and np.mean(errors**4) < 4.5 * variance**2)
 
 
 def _following(errors: Floats, pace: float) -> tuple[float, Floats, bool]:

@@ -63,14 +63,19 @@ def fit_prediction(prediction: Prediction, history: History, barred: Collection[
     return Fit(numbers, np.where(np.isnan(errors), final, errors), rounding)
 
 
-def fit_scale(column: Floats, errors: Floats) -> float:
-    """A `Scale`'s number: it makes errors in the column's top quarter no larger than in its lower half."""
+def fit_scale(column: Floats, errors: Floats, presumed: bool) -> float:
+    """A `Scale`'s number: it makes errors in the column's top quarter no larger than in its lower half.
+
+    Unless they are `presumed` to grow beyond what the history shows, they must clearly do so within it.
+    """
     known = ~np.isnan(column + errors)
     if known.sum() < FEWEST_ROWS or column[known].min() < 0:
         return 0.0
     column, sizes = column[known], np.abs(errors[known] - np.median(errors[known]))
     middle, high = np.quantile(column, (0.5, 0.75))
     calm, lively = sizes[column <= middle].mean(), sizes[column >= high].mean()
+    if not presumed and lively < 1.25 * calm:
+        return 0.0
     start = max(middle, column[column >= high].mean() * (calm / lively if calm < lively else 1))
     return significant(1 / start, 3) if start else 0.0
 
