@@ -149,6 +149,9 @@ class SourceLearner:
             case "relation" | "schedule" if history.is_discrete(index) and len(history.levels[index]) > 1:
                 # A prediction of a state is right while it is much nearer to that state than to another.
                 rounding = max(rounding, np.diff(history.levels[index]).min() / 4)
+            case "schedule":
+                # The centre lags behind a season, and stops following once the field is flagged.
+                rounding = max(rounding, float(np.nanstd(history[index])) / 10)
             case "rate":
                 # A counter may be read before it has been updated, and then catches up in the next record.
                 rounding += float(np.nanquantile(history[check.columns[0]], 1 - RARE))
