@@ -107,14 +107,14 @@ def test_scores_clear_soon_after_their_cause(model):
 
 
 def test_an_alert_shows_what_was_expected_before_and_during_it(model):
-    table = forged("level", lambda x: x + 4)
+    table = forged("inflow", lambda x: x + 4)
     alert = opened(alerts_of(model, table))[0]
     rows = table[alert["row"] - 29 : alert["row"] + 1]
     assert alert["trend"]["times"] == rows["timestamp"].tolist()
-    level = alert["trend"]["fields"]["level"]
-    assert level["values"] == rows["level"].tolist()
-    low, high = np.array([level["low"], level["high"]], dtype=float)
-    inside = (low < level["values"]) & (level["values"] < high)
+    inflow = alert["trend"]["fields"]["inflow"]
+    assert inflow["values"] == rows["inflow"].tolist()
+    low, high = np.array([inflow["low"], inflow["high"]], dtype=float)
+    inside = (low < inflow["values"]) & (inflow["values"] < high)
     assert inside[rows.index < TROUBLE][2:].all()  # The first two have no past to be predicted from.
     assert not inside[rows.index == TROUBLE].any()
     reason = alert["reasons"][0]
