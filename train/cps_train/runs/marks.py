@@ -108,7 +108,9 @@ def with_marks(lesson: Lesson, example: Example) -> Lesson:
     own = marks[sign.source, sign.field, sign.way]
     cue = replace(own, score=None, side=sign.side)
     if lesson.name and cue.range:
-        cue = replace(cue, range=_at_least_half(cue.range, sign, example))
+        reach = _at_least_half(cue.range, sign, example)
+        # Inside its normal range, a false reading errs up or down by which way the plant happens to move.
+        cue = replace(cue, range=reach, side=0 if reach == cue.range else cue.side)
 
     pace = max(each.pace for each in episodes) or _PACE_WITHOUT_A_CLOCK
     ended = max(each.recovered or each.flagged for each in episodes)
