@@ -151,6 +151,8 @@ def test_sparkplug_commands_are_watched_but_a_request_for_births_is_routine(tmp_
         )
 
     assert command("Node Control/Rebirth") == []
+    # A plain topic that is spelled like the device's name is not the device.
+    assert [each.label for each in rig.publish("plant/gw1/pump3", {"level": 5.5})] == ["new-source"]
     (alert,) = command("Node Control/Reboot")
     assert (alert.source, alert.pattern, alert.fields) == (
         "plant/gw1",

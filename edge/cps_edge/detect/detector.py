@@ -27,6 +27,7 @@ from cps_edge.input.record import Record
 from cps_edge.model.manifest import UNKNOWN, Class
 from cps_edge.model.session import DEVIATIONS, PROBABILITIES, Model
 
+_PREDICTIONS = ("relation", "schedule", "dynamics", "noise", "change")
 _EXPLAINED_TOGETHER = 64
 _MOST_CELLS = 20_000
 """Larger batches are no faster, and their arrays would be the gateway's peak of memory."""
@@ -84,6 +85,7 @@ class Detector:
                 second = self._run(np.concatenate(jumps), baselines[jumped])[DEVIATIONS]
                 errors[jumped] = np.where(np.nan_to_num(second) != 0, second, errors[jumped])
             if link_errors is not None:
+                self._pass_over_surges(judgements, errors)
                 errors = np.hstack([errors, link_errors])
             self._score(judgements, baselines, errors)
         for position, each in enumerate(judgements):
@@ -128,6 +130,15 @@ class Detector:
                 jumped += [own[at] for at in alone.tolist()]
                 jumps.append(second)
         return features, jumped, jumps
+
+    def _pass_over_surges(self, judgements: Sequence[Judgement], errors: Floats) -> None:
+        """As long as the value is one that the history has had."""
+        for row, each in enumerate(judgements):
+            for field in each.surging:
+                low, high = self.baselines.ranges[each.baseline, field, :2]
+                if low <= each.values[field] <= high:
+                    using = self.baselines.checks_using(field)
+                    errors[row, [at for at in using if self.kind.checks[at].kind in _PREDICTIONS]] = nan
 
     def _link_errors(self, judgements: Sequence[Judgement]) -> Floats:
         errors = [error for each in judgements for error, _ in each.linked or self._no_links]

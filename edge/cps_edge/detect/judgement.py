@@ -40,6 +40,8 @@ class Judgement(Struct, eq=False, gc=False):
     """If its source's limits are due to move, the seconds since they last did."""
     linked: Sequence[tuple[float, float]] = ()
     """For each of the kind's link checks, if the source has links: the error, and what it was divided by."""
+    surging: Sequence[int] = ()
+    """The fields that are in a mode that the history shows too seldom for a prediction to have learned it."""
 
     alone: bool = False
     """Its kind has context, and it got none."""

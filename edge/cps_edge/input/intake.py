@@ -74,7 +74,7 @@ class Intake:
 
     def _identify(self, reading: Reading, topic: str, mapping: Mapping) -> None:
         """Give a reading its ref, field names, source and time, or else an error."""
-        reading.sender, reading.mode = reading.sender or reading.source, mapping.mode
+        reading.sender, reading.mode = reading.sender or reading.topic or reading.source, mapping.mode
         if reading.series:
             reading.sender += "".join(f",{key}={text}" for key, text in reading.series.items())
         ref = reading.values.get(REF_KEY)

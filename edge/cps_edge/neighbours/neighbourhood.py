@@ -54,6 +54,7 @@ class Neighbourhood:
         if party.witnesses:
             local = time + record.shift + (utc_offset(self.zone, time) if self.zone else 0.0)
             inputs, first = party.inputs(time, local), self._first_link[id(party.kind)]
+            judgement.surging = party.surging() if party.rare else ()
             judgement.linked = linked = [(nan, 1.0)] * (len(party.kind.checks) - first)
             for link in party.outline.links:
                 linked[link.check - first] = link_error(link, inputs, party.beyond)

@@ -19,6 +19,7 @@ SAME_ROUND = 0.05
 REGULAR = (0.6, 1.4)
 """Only after a gap of about its usual length is a record compared with the one before."""
 FEWEST_PEERS = 3
+_LONGEST_SURGE, _SETTLING_RECORDS = 30, 2
 _EXTRAPOLATING = 10.0
 """A line holds less well beyond its data. With a witness a tenth of its range out, errors count half."""
 
@@ -44,16 +45,8 @@ class Party:
     """A source that is a witness or has some."""
 
     __slots__ = (
-        "beyond",
-        "fields",
-        "kind",
-        "lead",
-        "memory",
-        "name",
-        "outline",
-        "time",
-        "unchecked",
-        "witnesses",
+        *("beyond", "fields", "kind", "lead", "memory", "name", "outline"),
+        *("rare", "time", "unchecked", "witnesses"),
     )
 
     def __init__(self, name: str, kind: Kind, outline: Baseline, lead: float) -> None:
@@ -67,6 +60,8 @@ class Party:
         """`lead` is how far its clock is ahead of the gateway's."""
         self.beyond: dict[int, float] = {}
         """The other sources' witnesses that are outside their usual range, and by what share of it."""
+        self.rare: dict[int, tuple[int, int]] = {}
+        """Its own fields that have lately been in a rare mode: records since it began, and since it ended."""
         self.unchecked: dict[int, int] = {}
         """The fields that no link could check in its latest record, and for how many in a row."""
 
@@ -91,6 +86,8 @@ class Party:
         pace, gap = self.outline.interval or 0.0, time - earlier
         regular = self.memory and REGULAR[0] * pace <= gap <= REGULAR[1] * pace
         memory, gap = (self.memory, gap) if regular else ([(nan, nan, nan)] * len(self.witnesses), nan)
+        if self.rare:
+            self.rare = {at: (a + 1, b + 1) for at, (a, b) in self.rare.items() if b < _SETTLING_RECORDS}
         inputs: list[float] = []
         self.memory, self.beyond, in_rare_mode = [], {}, set()
         for slot, witness, remembered in zip(self.witnesses, self.outline.witnesses, memory, strict=True):
@@ -102,6 +99,8 @@ class Party:
                 last = nan
             elif (low is not None and last < low) or (high is not None and last > high):
                 in_rare_mode.add(witness.source)
+                if until == inf:
+                    self._note_rare(witness.field)
                 last = last if until == inf else nan
             elif (usual := witness.usual) and not usual[0] <= last <= usual[1]:
                 self.beyond[len(self.memory)] = max(usual[0] - last, last - usual[1]) / (usual[1] - usual[0])
@@ -115,6 +114,14 @@ class Party:
         inputs += sin(angle), cos(angle), sin(2 * angle), cos(2 * angle), float(is_weekend(local))
         # One source in a rare mode may be lying. Two show that the plant is in it.
         return [nan] * len(inputs) if len(in_rare_mode) > 1 else inputs
+
+    def surging(self) -> list[int]:
+        """Its fields that are passing through a rare mode of the history, or have just left it."""
+        return [at for at, (lasted, _) in self.rare.items() if lasted <= _LONGEST_SURGE]
+
+    def _note_rare(self, name: str) -> None:
+        at = [each.name for each in self.kind.fields].index(name)
+        self.rare[at] = self.rare.get(at, (0, 0))[0], 0
 
 
 def link_error(link: Link, inputs: Sequence[float], beyond: Mapping[int, float]) -> tuple[float, float]:
