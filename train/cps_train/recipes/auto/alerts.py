@@ -28,30 +28,22 @@ def choose_alert_rule(model: Model, rows: Rows, per_day: float) -> tuple[AlertRu
     """The rule within the budget that finds most attacks, and a note on it."""
     judged = judge_rows(model, rows)
     default = AlertRule()
-    tried: list[tuple[AlertRule, IncidentFigures, float]] = []
-    rates: dict[tuple[int, float, tuple[float, bool]], float] = {}
-    for (needed, window), likely, lone in product(sorted(_WINDOWS), _LIKELY, _LONE_RECORDS):
+    tried: list[tuple[AlertRule, IncidentFigures]] = []
+    for (needed, window), likely, lone in product(_WINDOWS, _LIKELY, _LONE_RECORDS):
         rule = AlertRule(needed, window, max(default.quiet, 2 * window), *lone, EVIDENCE, likely)
         figures = measure_incidents(_under(rule, judged))
-        feared = rates[needed, likely, lone] = figures.false_alerts_per_day
-        # An hour without a false alert says little about a day. Then the next quicker rule must pass too.
-        if figures.false_alerts + 1 > per_day * figures.days:
-            if needed < default.flags:
-                continue
-            feared = max(feared, rates[max(flags for flags, _ in _WINDOWS if flags < needed), likely, lone])
-        tried.append((rule, figures, feared))
-    allowed = max(per_day, min(feared for *_, feared in tried))
-    rule, figures, _ = max(
-        (each for each in tried if each[2] <= allowed),
-        key=lambda each: (each[1].found, -_WINDOWS.index((each[0].flags, each[0].window))),
+        # An hour without a false alert says little about a day, so a quick rule needs proof.
+        if needed >= default.flags or figures.false_alerts + 1 <= per_day * figures.days:
+            tried.append((rule, figures))
+    allowed = max(per_day, min(figures.false_alerts_per_day for _, figures in tried))
+    rule, figures = max(
+        (each for each in tried if each[1].false_alerts_per_day <= allowed), key=lambda each: each[1].found
     )
     note = (
         f"An alert opens on {rule.flags} flagged of {rule.window} records. In {figures.days:.3g} days of "
         f"validation rows that gave {figures.false_alerts_per_day:.2f} false alerts a day"
     )
-    return rule, note + (
-        "." if figures.false_alerts_per_day <= per_day else f"; no rule met the budget of {per_day:.3g}."
-    )
+    return rule, note + ("." if allowed == per_day else f"; no rule met the budget of {per_day:.3g}.")
 
 
 def _under(rule: AlertRule, judged: Judged) -> Judged:
