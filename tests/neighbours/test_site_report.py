@@ -106,7 +106,7 @@ def test_of_a_large_site_a_sample_is_tried_and_the_report_stays_small(stored, tm
     manifest = replace(stored.model.manifest, kinds=tuple(kinds))
     write_report([(kind, summary)], summary.evaluation, (), tmp_path / "report.html", manifest)
     page = BeautifulSoup((tmp_path / "report.html").read_text("utf-8"), "html.parser")
-    assert "Not tried, since only a sample" in text(page.select_one("#weakest"))
+    assert "Not tried, because a large site is only sampled" in text(page.select_one("#weakest"))
     assert len(page.select(".vouching tr")) == 1 + len(kinds)
     assert "(1,000)" in text(page.select_one(".vouching"))
     assert HOSTILE[0] in page.select_one(".alone").text

@@ -115,7 +115,7 @@ class Covered:
     def gaps(self) -> list[str]:
         lists = {
             "Unprotected, since no simulated tampering up to their range's size was caught": self.unprotected,
-            "Not tried, since only a sample of a large site is, or for too few quiet rows": self.unmeasured,
+            "Not tried, because a large site is only sampled, or for too few quiet rows": self.unmeasured,
         }
         return [f"{words}: {listing(names)}." for words, names in lists.items() if names]
 
