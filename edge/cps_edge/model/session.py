@@ -1,6 +1,10 @@
 """A loaded model: one single-threaded inference session and its manifest."""
 
 import hashlib
+import itertools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +38,7 @@ OLDEST_RUNTIME = (1, 21)
 # A kernel expansion holds rows x vectors numbers at once, so long inputs run in slices.
 _SLICE = 1024
 _NO_BASELINES = np.empty((0, 0))
+_sessions_opened = itertools.count()
 
 
 def open_session(content: bytes) -> onnxruntime.InferenceSession:
@@ -43,7 +48,22 @@ def open_session(content: bytes) -> onnxruntime.InferenceSession:
     options.log_severity_level = 4
     # On small tensors the arena is slower than malloc, and it keeps all that the largest batch took.
     options.enable_cpu_mem_arena = False
-    return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
+    # With its first session, Debian's build prints over 1,000 harmless lines about schemas. They would use
+    # up the service's share of the journal.
+    with nullcontext() if next(_sessions_opened) else _stderr_discarded():
+        return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"], enable_fallback=False)
+
+
+@contextmanager
+def _stderr_discarded() -> Iterator[None]:
+    with Path(os.devnull).open("wb") as nowhere:
+        stderr = os.dup(2)
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
 
 
 def disagreeing_rows(actual: Floats, expected: Floats) -> Mask:
