@@ -17,7 +17,7 @@ from cps_edge.arrays import Floats
 from cps_edge.detect.reasons import OF_LEVELS, OF_STEPS
 from cps_edge.model.commands import CommandTopic
 from cps_edge.model.lessons import Lesson, Replaced
-from cps_edge.model.links import LEVEL_CHECK, Link
+from cps_edge.model.links import LEVEL_CHECK, Link, Witness
 from cps_edge.model.manifest import SPANS, Baseline, Kind, Manifest, Range
 from cps_edge.model.session import Model
 from cps_edge.routing import Router
@@ -111,6 +111,8 @@ def accept(lesson: Lesson, example: Example, load: Callable[[Manifest], Model]) 
             shifts[place] = shift.against_witnesses
             changed.add(place)
 
+    for home, baseline in new.items():
+        new[home] = replace(baseline, witnesses=tuple(_witness_moved(e, shifts) for e in baseline.witnesses))
     records = [each.record for each in example.replay.results if each.record.time >= since]
     again = replay(load(_with(manifest, new, {})), records)
     heard = {homes[name]: (name, own) for name in settled if (own := _Settled.of(again, name, since))}
@@ -280,11 +282,15 @@ def _with_links_moved(kind: Kind, baseline: Baseline, settled: _Settled | None, 
         for place, moved in shifts.items():
             if (factor := _factor(link, baseline, place)) and (own := limits[link.check]):
                 limits[link.check] = spread_over(own, *sorted(factor * each / scale for each in moved))
-    witnesses = []
-    for each in baseline.witnesses:  # Its new level must not pass for a rare mode, which links do not judge.
-        least, most = shifts.get((each.source, each.field), (0.0, 0.0))
-        lowest = None if each.lowest is None else each.lowest + least
-        witnesses.append(
-            replace(each, lowest=lowest, highest=None if each.highest is None else each.highest + most)
-        )
-    return replace(baseline, limits=tuple(limits), witnesses=tuple(witnesses))
+    return replace(baseline, limits=tuple(limits))
+
+
+def _witness_moved(witness: Witness, shifts: Shifts) -> Witness:
+    """Its new level must not pass for an unusual one, at which links count for less or not at all."""
+    least, most = shifts.get((witness.source, witness.field), (0.0, 0.0))
+    return replace(
+        witness,
+        lowest=None if witness.lowest is None else witness.lowest + least,
+        highest=None if witness.highest is None else witness.highest + most,
+        usual=witness.usual and (witness.usual[0] + least, witness.usual[1] + most),
+    )
