@@ -124,7 +124,8 @@ def accept(lesson: Lesson, example: Example, load: Callable[[Manifest], Model]) 
             "It has ended, and was far from normal. If it may come again, mark it as false."
         )
     for home, baseline in new.items():
-        new[home] = _with_links_moved(kinds[home[0]], baseline, heard.get(home, ("", None))[1], shifts)
+        measured = heard[home][1] if home in heard else None
+        new[home] = _with_links_moved(kinds[home[0]], baseline, old[home], measured, shifts)
 
     commands = {e.topic: now for e in manifest.commands if (now := accepting(e, example, shifts)) != e}
     before = [Replaced(*home, msgspec.to_builtins(own)) for home, own in old.items() if new[home] != own]
@@ -270,19 +271,28 @@ def _factor(link: Link, baseline: Baseline, place: Place) -> float:
     return sum(by for *own, view, by in involved if tuple(own) == place and view in _LEVEL_VIEWS)
 
 
-def _with_links_moved(kind: Kind, baseline: Baseline, settled: _Settled | None, shifts: Shifts) -> Baseline:
-    """The links that the evidence has no errors for move by their weights."""
-    limits = list(baseline.limits)
+def _with_links_moved(
+    kind: Kind, baseline: Baseline, old: Baseline, settled: _Settled | None, shifts: Shifts
+) -> Baseline:
+    """The links that the evidence has no errors for move by their weights.
+
+    In the end a link's prediction moves and its centre stays, since a discounted error shrinks towards 0.
+    """
+    limits, links = list(baseline.limits), []
     for link in baseline.links:
-        if settled and len(known(settled.errors[:, link.check])) >= FEWEST_RECORDS:
-            continue
-        scale = 1 + link.growth * abs(
-            kind.fields_of(baseline)[kind.checks[link.check].fields[0]].typical or 0
-        )
-        for place, moved in shifts.items():
-            if (factor := _factor(link, baseline, place)) and (own := limits[link.check]):
-                limits[link.check] = spread_over(own, *sorted(factor * each / scale for each in moved))
-    return replace(baseline, limits=tuple(limits))
+        at, offsets = link.check, link.offsets
+        if (own := limits[at]) and (was := old.limits[at]):
+            scale = 1 + link.growth * abs(kind.fields_of(baseline)[kind.checks[at].fields[0]].typical or 0)
+            if settled and len(known(settled.errors[:, at])) >= FEWEST_RECORDS:
+                scale = settled.scales[np.isfinite(settled.errors[:, at]), at].mean().item()
+            else:
+                for place, moved in shifts.items():
+                    factor = _factor(link, baseline, place)
+                    own = spread_over(own, *sorted(factor * each / scale for each in moved))
+            offsets = tuple(each + (own.centre - was.centre) * scale for each in offsets)
+            limits[at] = replace(own, centre=was.centre)
+        links.append(replace(link, offsets=offsets))
+    return replace(baseline, limits=tuple(limits), links=tuple(links))
 
 
 def _witness_moved(witness: Witness, shifts: Shifts) -> Witness:
