@@ -132,7 +132,9 @@ class Episodes:
         # Anything else that happens to the field meanwhile is a new event.
         clues = [(self._kind.watched[at].name, clue) for at, clue in flag.clues.items()] if flag else []
         return any(
-            name in episode.jumps and not (clue.stepped and clue.side * episode.jumps[name] < 0)
+            not (clue.stepped and clue.side * episode.jumps[name] < 0)
+            if name in episode.jumps
+            else not episode.jumps and name in episode.fields and clue.pattern not in ("replay", "frozen")
             for name, clue in clues
         )
 
