@@ -1,4 +1,4 @@
-"""Count the instructions that an emulated Cortex-A53 spends on a message, for docs/performance.md.
+"""Count the instructions that an emulated Cortex-A53 spends on a message.
 
 python -m benchmarks.arm.instructions FOLDER QEMU
 
