@@ -55,9 +55,9 @@ def test_an_eased_bias_is_one_incident_that_blames_the_liar_and_names_its_witnes
     assert incident.sources[0] == "tank"
     assert "sensors/gauge" in incident.sources
     assert 0 <= parse_time(incident.recovered) - ended < 1200
-    worst = incident.findings.worst.reason
-    assert worst.check in LINK_CHECKS
-    assert "sensors/" in worst.detail
+    first = incident.findings.first.reason
+    assert first.check in LINK_CHECKS
+    assert "sensors/" in first.detail
     flagged = [each["source"] for each in shift.rig.verdicts if each["attack"]]
     assert flagged.count("tank") > 5 * (len(flagged) - flagged.count("tank"))
     trend = next(
