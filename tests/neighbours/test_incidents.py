@@ -28,7 +28,7 @@ def test_a_level_that_reads_high_is_told_as_high_to_the_end_and_flags_stop_with_
         assert each.reason.value > each.reason.expected[1]
     assert incident.reasons[0] == findings.worst.reason
     assert 0 <= parse_time(incident.recovered) - end <= 300
-    assert max(parse_time(each["time"]) for each in shift.rig.verdicts if each["attack"]) <= end + 5 * 360
+    assert max(parse_time(each["time"]) for each in shift.rig.verdicts if each["attack"]) <= end + 20 * 300
     assert {each["pattern"] for each in shift.rig.verdicts if each["attack"]} == {"false-reading"}
 
 

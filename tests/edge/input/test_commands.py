@@ -21,7 +21,7 @@ pytestmark = pytest.mark.xdist_group("input-commands")
 
 
 def fitted(recording, folder):
-    assert train(["fit", str(recording), "-o", str(folder / "run")]) == 0
+    assert train(["fit", str(recording), "--jobs", "1", "-o", str(folder / "run")]) == 0
     assert train(["export", str(folder / "run"), "--onnx", "-o", str(folder / "model.onnx")]) == 0
     return str(folder / "model.onnx")
 
@@ -29,7 +29,7 @@ def fitted(recording, folder):
 @pytest.fixture(scope="module")
 def pipeline(tmp_path_factory):
     folder, scenario = tmp_path_factory.mktemp("pipeline"), Scenario()
-    history, live = scenario.normal(hours=8), scenario.attacked(["command-injection"], hours_between=0.1)
+    history, live = scenario.normal(hours=12), scenario.attacked(["command-injection"], hours_between=0.1)
     (folder / "history.jsonl").write_bytes(b"".join(recording_line(s.readings, s.time) for s in history))
     lines = [recording_line(s.readings, s.time, "sensors/line", ref) for ref, s in enumerate(live)]
     (folder / "live.jsonl").write_bytes(b"".join(lines))

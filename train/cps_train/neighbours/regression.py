@@ -14,6 +14,7 @@ _MOST_TERMS, _MOST_SOURCES = 8, 5
 _GAIN, _GAIN_OF_A_SOURCE = 0.97, 0.92
 """A term must leave at most this share of the squared error; the second, if it adds a source."""
 _SEARCHED_ROWS = 6_000
+_OUT_OF_STEP = 11
 _RIDGE, _WILD = 1e-7, 6.0
 
 
@@ -39,13 +40,23 @@ def choose_columns(
         return Choice([], 1.0)
     table = _standardised(np.column_stack([inputs[rows], target[rows]]), stretches[rows], span)
     table = table[:: 1 + len(rows) // _SEARCHED_ROWS]
-    held = np.array([part.T @ part for part in np.array_split(table, FOLDS)])
-    seen = held.sum(axis=0) - held + _RIDGE * len(rows) * np.eye(table.shape[1])
     free = np.array([each is None for each in sources])
-    alone = _select(seen.copy(), held.copy(), sources, free)[1]
-    chosen, errors = _select(seen, held, sources, usable)
+    chosen, errors = _select(*_grams(table), sources, usable)
+    if free[chosen].all():
+        return Choice(chosen, 1.0)
+    alone = _select(*_grams(table), sources, free)[1]
+    # Unrelated machines whose cycles are about as long predict each other too, but just as well out of step.
+    shift = len(table) // _OUT_OF_STEP
+    shifted = np.where(np.append(free, True), table[shift:], table[:-shift])
+    by_chance = _select(*_grams(shifted), sources, usable)[1]
     # Two fields that only happen to drift alike do so in some stretches and not in others.
-    return Choice(chosen, float(np.sort(errors / alone)[-2]) if not free[chosen].all() else 1.0)
+    return Choice(chosen, float(max(np.sort(errors / alone)[-2], np.median(errors / by_chance))))
+
+
+def _grams(table: Floats) -> tuple[Floats, Floats]:
+    """For each fold, the mean products of the columns in the other rows, and in its own."""
+    held = np.array([part.T @ part for part in np.array_split(table, FOLDS)]) / len(table)
+    return held.sum(axis=0) - held + _RIDGE * np.eye(table.shape[1]), held
 
 
 def fit_linear(inputs: Floats, target: Floats, stretches: Indices, span: int) -> Fit | None:

@@ -129,7 +129,9 @@ def _is_counter(field: Field, series: Sequence[Floats]) -> bool:
     named = re.search("hour|hrs|run.?time|total|kwh|odometer|starts", field.name, re.IGNORECASE)
     if dips > RARE * rises.sum():
         return bool(named or rises.sum() - dips > 2 * MOST_LEVELS)
-    return bool(named or rises.sum() >= 10 or (rises[1:] & rises[:-1]).any())
+    # So may one that is ramped from one value to another.
+    ramped = re.search(r"set.?point|(^|[\W_])sp($|[\W_])|target", field.name, re.IGNORECASE)
+    return bool(named or (not ramped and (rises.sum() >= 10 or (rises[1:] & rises[:-1]).any())))
 
 
 def _fastest(values: Floats, times: Floats) -> float:
