@@ -33,6 +33,7 @@ lowest:
 		tests/export/test_trees.py tests/export/deploy/test_package.py tests/train/data \
 		tests/train/test_paper_recipes.py tests/train/test_report.py tests/train/test_workers.py \
 		tests/train/test_demo.py tests/edge/gateway/test_run.py tests/edge/input/test_vendors.py \
+		tests/edge/gateway/test_brokers.py tests/edge/input/test_sparkplug.py \
 		tests/console/test_pages.py tests/console/test_notifications.py
 
 clean:

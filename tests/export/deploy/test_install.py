@@ -5,6 +5,7 @@ import sys
 import venv
 from pathlib import Path
 from urllib.parse import quote
+from zipfile import ZipFile
 
 import pytest
 
@@ -55,6 +56,17 @@ def wheel(package_index, tmp_path_factory):
 def desktop(package_index, tmp_path_factory):
     """Shared, so that the training libraries are fetched once. Each test puts its own cps-detect in it."""
     return Environment(tmp_path_factory.mktemp("desktop"))
+
+
+def test_the_wheel_holds_every_module_and_data_file(wheel):
+    sources = {
+        path.relative_to(package.parent).as_posix()
+        for package in CHECKOUT.glob("*/cps_*")
+        for path in package.rglob("*")
+        if path.is_file() and "__pycache__" not in path.parts
+    }
+    with ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == sources
 
 
 def test_the_base_install_scores_with_no_training_library(wheel, tmp_path, context_model, recording):
