@@ -17,7 +17,8 @@ from cps_edge.errors import UserError
 from cps_edge.files import replacing
 from cps_edge.input.plan import Plan
 from cps_edge.model.commands import CommandTopic
-from cps_edge.model.manifest import FORMAT, METADATA_KEY, Kind, Manifest, SelfTest, parse_manifest
+from cps_edge.model.manifest import FORMAT, METADATA_KEY, Kind, Manifest, SelfTest
+from cps_edge.model.parsing import parse_manifest
 from cps_edge.model.session import DEVIATIONS, PROBABILITIES, Model, disagreeing_rows
 from cps_export.convert import stages_of
 from cps_export.graph import Graph

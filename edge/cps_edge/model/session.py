@@ -15,15 +15,9 @@ import onnxruntime
 from cps_edge.arrays import Floats, Mask
 from cps_edge.errors import UserError
 from cps_edge.model.baselines import Baselines
-from cps_edge.model.manifest import (
-    METADATA_KEY,
-    Baseline,
-    Manifest,
-    parse_manifest,
-    parse_outline,
-    reading_manifest,
-)
+from cps_edge.model.manifest import METADATA_KEY, Baseline, Manifest
 from cps_edge.model.metadata import split_metadata
+from cps_edge.model.parsing import parse_manifest, parse_outline, reading_manifest
 
 INPUT = "features"
 BASELINE = "baseline"

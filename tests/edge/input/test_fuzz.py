@@ -13,7 +13,8 @@ from cps_edge.errors import UserError
 from cps_edge.input.clock import format_time
 from cps_edge.input.record import Message
 from cps_edge.input.recording import record_line
-from cps_edge.model.manifest import FORMAT, parse_manifest
+from cps_edge.model.manifest import FORMAT
+from cps_edge.model.parsing import parse_manifest
 from tests.edge.input.feeding import Feeder
 from tests.edge.input.sparkplug_node import EdgeNode
 from tests.edge.input.test_vendors import CASES, EXAMPLES
