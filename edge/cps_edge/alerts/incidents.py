@@ -58,12 +58,13 @@ class Incidents:
         """The alerts that these come to. With no time, a close has that of the latest flag."""
         news: dict[Incident, tuple[bool, bool]] = {}
         for episode, worth, worse in changes:
-            if (incident := self._of.get(episode)) is None:
-                incident = self._of[episode] = self._join(episode)
+            if joins := episode not in self._of:
+                self._of[episode] = self._join(episode)
+            incident = self._of[episode]
             if not episode.open:
                 del self._of[episode]
             # What only bears witness to a lie that is known already is no news.
-            spread = episode.source not in incident.told and not episode.witnessed
+            spread = (joins or episode.source not in incident.told) and not episode.witnessed
             risen = episode.severity > incident.severity
             own = episode is incident.lead or not episode.witnessed
             earlier = news.get(incident, (False, False))
@@ -201,5 +202,5 @@ def _follows_from(episode: Episode, incident: Incident, related: set[Place]) -> 
     if related.isdisjoint(involved) and not any(each.commanded for each in current):
         return False
     predicted = not involved.isdisjoint((episode.source, each) for each in episode.inputs)
-    physical = predicted or episode.witnessed or incident.pattern in _OF_THE_PLANT
+    physical = predicted or episode.witnessed or (incident.pattern in _OF_THE_PLANT and not episode.leapt)
     return records <= (_SPREADING_RECORDS if physical else _SETTLING_RECORDS)
