@@ -22,6 +22,19 @@ def split_metadata(content: bytes) -> tuple[bytes, dict[str, memoryview]]:
     return b"".join(rest), metadata
 
 
+def with_metadata(graph: bytes, key: str, value: bytes) -> bytes:
+    """The inverse of `split_metadata`, for one entry."""
+    return graph + _field(_METADATA, _field(_KEY, key.encode()) + _field(_VALUE, value))
+
+
+def _field(number: int, body: bytes) -> bytes:
+    head, size = bytearray([number << 3 | _LENGTH_DELIMITED]), len(body)
+    while size >= 0x80:
+        head.append(size & 0x7F | 0x80)
+        size >>= 7
+    return bytes([*head, size]) + body
+
+
 def _fields(message: memoryview) -> Iterator[tuple[int, memoryview, memoryview]]:
     start = 0
     while start < len(message):

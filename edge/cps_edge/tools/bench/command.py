@@ -25,7 +25,7 @@ _ROW = "{:<13}{:>9}{:>9}{:>12}{:>9}{:>11}"
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add_model_option(parser)
-    add("--records", type=Path, metavar="FILE", help="a recording to send, in place of made-up records")
+    add("--records", type=Path, metavar="FILE", help="a log or a recording, in place of made-up records")
     add("--seconds", type=_positive, default=3, help="how long to measure each figure (default: 3)")
     add("--rate", type=_positive, default=200, help="messages a second for the round trip (default: 200)")
     add("--qos", type=int, choices=[0, 1], default=1, help="of the round trip (default: 1)")
@@ -55,7 +55,10 @@ def run(args: Namespace) -> int:
 
 
 def _measure(config: Config, model: Model, args: Namespace) -> dict[str, Figures]:
-    records = traffic.recorded(args.records) if args.records else traffic.made_up(model.manifest)
+    records = traffic.recorded(args.records, model) if args.records else traffic.made_up(model.manifest)
+    content = Path(config.model).read_bytes()
+    if model.manifest.plan:
+        model = Model(content := traffic.without_plan(content))
     if config.broker:
         if sys.platform != "linux":
             raise UserError("the round trip can be measured on Linux only; leave out --broker")
@@ -68,7 +71,8 @@ def _measure(config: Config, model: Model, args: Namespace) -> dict[str, Figures
         "record path": local.record_path(model, traffic.numbered(records), args.seconds),
     }
     if config.broker:
-        with round_trip.gateway(config) as (subject, topic), Client(config) as client:
+        gateway = round_trip.gateway(config, content, traffic.input_settings(model.manifest))
+        with gateway as (subject, topic), Client(config) as client:
             load = round_trip.Load(client, subject, zip(repeat(topic), traffic.numbered(records)), args.qos)
             stages["round trip"] = load.measure(args.seconds, args.rate)
     return stages

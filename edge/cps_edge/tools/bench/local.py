@@ -14,6 +14,7 @@ from cps_edge.service.batcher import BATCH
 from cps_edge.service.monitor import Monitor
 from cps_edge.tools.bench.figures import Figures, Work, summarise
 from cps_edge.tools.bench.machine import memory_mb
+from cps_edge.tools.bench.traffic import input_settings
 
 Job = Callable[[], object]
 
@@ -32,7 +33,7 @@ def inference(model: Model, seconds: float) -> Figures:
 
 def record_path(model: Model, payloads: Iterator[bytes], seconds: float) -> Figures:
     """From a payload's bytes to those of its verdict and alerts."""
-    monitor = Monitor(Config(id="bench"), model, publish=lambda _: None)
+    monitor = Monitor(Config(id="bench", input=input_settings(model.manifest)), model, publish=lambda _: None)
 
     def prepare(size: int) -> Job:
         messages = [

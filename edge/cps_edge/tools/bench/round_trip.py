@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from cps_edge.config import PATH_KEYS, Config
 from cps_edge.errors import UserError
+from cps_edge.input.settings import InputSettings
 from cps_edge.mqtt.client import Client
 from cps_edge.mqtt.settings import BrokerSettings
 from cps_edge.mqtt.topics import BENCH_PREFIX, Outputs, client_id
@@ -93,17 +94,20 @@ class Load:
 
 
 @contextmanager
-def gateway(config: Config) -> Iterator[tuple[Subject, str]]:
+def gateway(config: Config, model: bytes, input_settings: InputSettings) -> Iterator[tuple[Subject, str]]:
     """A real `cps-edge run` and its input topic, which no other gateway scores."""
     name = f"bench-{os.urandom(4).hex()}"
     topics, input_topic = Outputs(BENCH_PREFIX, name), f"{BENCH_PREFIX}/{name}/input"
     with tempfile.TemporaryDirectory() as folder:
-        settings = {key: getattr(config, key) for key in (*BrokerSettings.__struct_fields__, "model")}
+        settings = {key: getattr(config, key) for key in BrokerSettings.__struct_fields__}
         settings |= {key: str(Path(settings[key]).absolute()) for key in PATH_KEYS if settings.get(key)}
         settings |= {"id": name, "prefix": BENCH_PREFIX, "topics": [input_topic], "state_dir": folder}
-        lines = (
+        settings["model"] = "model.onnx"
+        Path(folder, "model.onnx").write_bytes(model)
+        lines = [
             f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items() if value
-        )
+        ]
+        lines += [f"[[input.mapping]]\nsource = {json.dumps(e.source)}\n" for e in input_settings.mapping]
         path, log = Path(folder, "config.toml"), Path(folder, "log")
         path.write_text("".join(lines), "utf-8")
         with log.open("w") as stderr:
