@@ -110,6 +110,5 @@ def _describe_kind(kind: Kind) -> Iterator[tuple[str, str]]:
             yield heading, ", ".join(names)
     clocks = dict.fromkeys(filter(None, (kind.time_field, "timestamp", "ts", "arrival")))
     yield "Time", ", else ".join(clocks)
-    yield "Source", f"{kind.source_field}, else the topic" if kind.source_field else "the topic"
     streams = "each source" if kind.source_field else "one stream"
     yield "Context", f"the recent past of {streams}" if kind.context else "none: records are judged alone"
