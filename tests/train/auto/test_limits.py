@@ -59,6 +59,11 @@ def test_a_smaller_budget_widens_the_limits_on_hourly_data_and_may_outrun_the_hi
     assert "too short to promise 0.05 false alerts a day" in " ".join(capsys.readouterr().out.split())
 
 
+def test_a_history_that_is_one_record_short_of_three_days_is_not_called_too_short(tmp_path, capsys):
+    train(well(5760, pace=60), tmp_path)
+    assert "too short to promise" not in capsys.readouterr().out
+
+
 def test_an_attack_that_the_history_holds_three_times_is_listed_and_still_caught(model):
     assert len(re.findall(r"keep = \[", (model.parent / "run/report.html").read_text())) == len(BAD)
     alert = first_alert(model, spoiled(well(300, 1), [TROUBLE]))

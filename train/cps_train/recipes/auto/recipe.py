@@ -104,11 +104,12 @@ class _Training:
         """With no event in a time t, the rate may still be 3 / t, at 95% confidence."""
         rows, per_day = self._task.rows, self._task.site_alerts_per_day
         days = 0.0 if rows.times is None else float(np.ptp(rows.times)) / DAY
-        if not 0 < days * per_day < 3:
+        if not 0 < days * per_day < 2.95:  # Three days of records span one interval less than that.
             return []
         return [
-            f"The history is too short to promise {per_day:.3g} false alerts a day. That takes "
-            f"{3 / per_day:.3g} days of training rows, and it has {days:.3g}, so the limits are extrapolated."
+            f"The history is too short to promise {per_day:.3g} false alert{'s' * (per_day != 1)} a day. "
+            f"That takes {3 / per_day:.3g} days of training rows, and it has {days:.3g}, "
+            "so the limits are extrapolated."
         ]
 
     def _within_size(self, normality: Normality) -> Normality:
