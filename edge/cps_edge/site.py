@@ -11,7 +11,7 @@ from cps_edge.model.baselines import DEFAULT
 from cps_edge.model.manifest import Baseline
 
 ESTABLISHED = 3
-"""A source that has had so many records judged is no stray."""
+"""A source with this many judged records counts as a real device, and is watched for silence."""
 FORGOTTEN_SECONDS = 7 * DAY
 """A source that the model does not know may lose its place after so long a silence."""
 _STRAY_SECONDS, _SWEEP_SECONDS = 3_600, 600

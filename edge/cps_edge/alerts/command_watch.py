@@ -34,9 +34,10 @@ class CommandWatch:
         )
         self.watched = self.judged.watched
         self.to_time: list[tuple[object, float, float]] = []
-        """For whoever has a clock: a key for `time_is_up`, a monotonic time and the seconds after it."""
+        """Timers for the caller to set: a key for `time_is_up`, a monotonic time and the seconds after it."""
         self._open: dict[object, Episode] = {}
-        """By topic, awaited response, or source that moved by itself. One that is over is its own key."""
+        """Keyed by the topic, the awaited response, or the source that moved with no command. An episode that
+        has been put right is its own key."""
         self._sent: deque[SentCommand] = deque(maxlen=_REMEMBERED)
 
     def judge(self, record: Record, mutes: Sequence[Mute]) -> tuple[Verdict, list[Alert]]:
@@ -122,7 +123,7 @@ class CommandWatch:
         episode.vote(worst.source, worst.pattern)
         episode.find(time, worst.score, tuple(each.reason for each in objections[:FEW]))
         episode.trend = Trend([], {}, commands=self.sent_to([worst.source]))
-        # Each of the first few is an act of its own, and news.
+        # Each of the first few bad commands is a separate act, and gets an update alert.
         return [Change(episode, episode.records <= _SHOWN or spreads, spreads and not new)]
 
     def _settle(self, awaited: Awaited, record: Record) -> list[Change]:

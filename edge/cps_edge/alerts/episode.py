@@ -1,4 +1,7 @@
-"""What has been seen of one event on one source."""
+"""An episode: the run of flagged records that one event causes on one source.
+
+`episodes.py` opens and closes them, and an incident groups those that have one cause.
+"""
 
 from bisect import bisect
 from collections.abc import Collection, Mapping
@@ -15,12 +18,13 @@ Votes = dict[tuple[str, Pattern], float]
 UNKNOWN_CLASS = Class(UNKNOWN, "attack")
 LOW, MEDIUM, HIGH, CRITICAL = range(len(SEVERITIES))
 _SCORES = (2.0, 5.0, 25.0)
-"""From which an incident is medium, high and critical."""
+"""The scores from which an incident is medium, high and critical."""
 _MUCH_WORSE = 3.0
 _ECHO_RECORDS = 16
-"""For so long, predictions still use the values of an event that is over."""
+"""For this many records after an event, predictions still use its values and so may fail."""
 _FADING = 0.98
-"""Of the score that was told is left after each record, so that an early jump hides nothing for long."""
+"""The score that alerts last reported decays by this factor a record, so that an early peak does not hide a
+later worsening."""
 
 
 def severity_of(score: float) -> int:
@@ -33,7 +37,7 @@ class Episode:
     found: Class
     started: float
     seed: str = ""
-    """What sets it apart from every other."""
+    """Text that no other episode has. The incident's id is its hash."""
     pace: float = 0.0
     commanded: bool = False
     """It comes from judging a command or its response, and not from a source's records."""
@@ -47,12 +51,12 @@ class Episode:
     confidence: float = 0.0
     severity: int = LOW
     votes: Votes = field(default_factory=dict)
-    """For each source that its records point to, and each name, the seconds for which they did."""
+    """For each blamed source and pattern, the seconds of flagged records that suggested it."""
     witnessed: bool = True
-    """So far, only other sources show it."""
+    """So far only links have failed, and none of the source's own checks."""
     findings: Findings | None = None
     reasons: tuple[Reason, ...] = ()
-    """Those of its worst record."""
+    """The reasons of its worst record."""
     verdict: Verdict | None = None
     trend: Trend | None = None
     shift: str | None = None
@@ -63,16 +67,16 @@ class Episode:
     _leaps: int = 0
     _returned: bool = False
     _plain_at: int = 0
-    """Its count of records when a level last showed it, or a jump was undone."""
+    """The value of `records` when a check on a level last failed, or a jump was undone."""
     _sides: dict[str, int] = field(default_factory=dict)
     _told: dict[str, float] = field(default_factory=dict)
-    """Each field's score, as far as the alerts so far have told of it."""
+    """Each field's score as the alerts so far have reported it."""
 
     def vote(self, source: str, pattern: Pattern, seconds: float = 1.0) -> None:
         self.votes[source, pattern] = self.votes.get((source, pattern), 0.0) + seconds
 
     def follow(self, name: str, clue: Clue, inputs: Collection[str]) -> bool:
-        """Whether a field is still astray, and not on its way back. Its check predicts it from `inputs`."""
+        """Whether a field is still abnormal, and not on its way back. Its check predicts it from `inputs`."""
         side = self._sides.setdefault(name, clue.side)
         if clue.leap and not self._returned:
             self._leaps += clue.leap
@@ -83,7 +87,7 @@ class Episode:
         echoes = clue.lingers or (
             name != next(iter(self.fields)) and not self.fields.keys().isdisjoint(inputs)
         )
-        if not echoes and clue.present:  # Its level shows it, so that will show the end too.
+        if not echoes and clue.present:  # A check on its level fails, and will also show the end.
             self._plain_at = self.records
             self.jumps.pop(name, None)
         elif echoes and self._plain_at and self.records - self._plain_at <= _ECHO_RECORDS:
@@ -94,12 +98,13 @@ class Episode:
 
     @property
     def is_echo(self) -> bool:
-        """It is only the wake of an event that was over when it began."""
+        """Whether it is only the after-effect of an event that was over when it began."""
         return self.after_the_end and self.records <= _ECHO_RECORDS
 
     @property
     def leapt(self) -> bool:
-        """A plant takes a few records to get somewhere else. A reading that gets there in one is false."""
+        """Whether a reading changed level within one record. A real process takes several, so that suggests a
+        false reading."""
         return abs(self._leaps) == 1
 
     def find(self, time: float, score: float, reasons: tuple[Reason, ...]) -> None:

@@ -29,18 +29,19 @@ _PATIENCE_WITHOUT_A_CLOCK = 600.0
 _EVIDENCE_RECORDS = 5
 _LASTING_RECORDS = 10
 _SHIFT_RECORDS, _SHIFTED_SHARE = 200, 0.8
-"""A field may have shifted for good if it was blamed in this share of so many records."""
+"""A field may have shifted for good if it was blamed in the second number's share of that many records."""
 _HEARSAY, _PLAIN_SCORE = 8, 3.0
-"""What only other sources show, and by less than this score, must last for so many records. A plant passes
-through states that its links never saw, but it does not stay in them."""
+"""A failure that only links show, with a score under the second number, must last for the first number of
+records. A plant passes through states that its links never saw, but does not stay in them."""
 _JUMP_RECORDS = 300
-"""What may go on unseen is waited for, for at most so many records and a day."""
+"""An offset or a replay can go on with no flag. Its episode then stays open for at most this many records,
+and at most a day."""
 
 
 class Change(NamedTuple):
     episode: Episode
     news: bool = False
-    """It is worth an update, if the episode has not just opened or closed."""
+    """The change is worth an update alert, if the episode has not just opened or closed."""
     worse: bool = False
 
 
@@ -57,11 +58,11 @@ class _Running:
     """The check whose band each field's trend shows."""
     blamed: Counter[int] = field(default_factory=Counter)
     counted_at: int = 0
-    """`blamed` says how often each field has been, since then."""
+    """`blamed` counts how often each field has been blamed since this record."""
 
 
 class Episodes:
-    """Those of one source."""
+    """The episodes of one source."""
 
     def __init__(self, name: str, kind: Kind, baseline: Baseline) -> None:
         self._name, self._kind, self._rule, self._baseline = name, kind, kind.alerts, baseline
@@ -75,7 +76,7 @@ class Episodes:
         self.patience = (
             2 * self._rule.quiet * baseline.interval if baseline.interval else _PATIENCE_WITHOUT_A_CLOCK
         )
-        """So many seconds without a flag also close an episode, however few records came."""
+        """This many seconds without a flag also close an episode, however few records came."""
 
     @property
     def is_idle(self) -> bool:
@@ -106,7 +107,8 @@ class Episodes:
         return changes
 
     def resume(self, episode: Episode) -> None:
-        """One that an earlier run left open. The source's past is gone, so it gets time to show again."""
+        """Go on with an episode that an earlier run left open. The source's context is gone, so the episode
+        gets time to show again."""
         grace = self._count + SPANS[-1] + (self._kind.context.warmup if self._kind.context else 0)
         fields = {at: grace for at, each in enumerate(self._kind.watched) if each.name in episode.fields}
         self._running.append(_Running(episode, -grace, grace, float("inf"), fields))
@@ -123,7 +125,7 @@ class Episodes:
     def _is_over(self, running: _Running, flag: Flag | None) -> bool:
         episode, records = running.episode, self._count - running.flagged_at
         seconds = self._now - running.flagged_clock
-        # A stray flag or two should not keep it open for long.
+        # An episode of only a flag or two closes sooner.
         quiet = (
             records > min(self._rule.quiet, self._rule.window * episode.records) or seconds > self.patience
         )
@@ -285,7 +287,8 @@ class Episodes:
 
 
 def _may_go_unseen(episode: Episode) -> bool:
-    """An offset shows only as it comes and goes, and a replay does not while the plant rests."""
+    """An offset may be flagged only when it begins and ends, and a replay is not flagged while the plant
+    rests."""
     return bool(episode.jumps) or (
         episode.records > _LASTING_RECORDS and (episode.source, "replay") in episode.votes
     )

@@ -35,29 +35,30 @@ _MOST_CLUES = 8
 _MANY_FIELDS = 3
 """If so many fail and none accounts for the others, no one instrument is behind it."""
 _BORNE_OUT = {"range", "limit", "schedule", "timer", "overdue", "duration", "threshold"}
-"""The checks that a true reading fails when the plant is not where it should be."""
+"""The checks that a true reading also fails when the plant itself is in an unusual state."""
 _AGREEING, _NEARLY = 0.5, 0.8
-"""The highest score of a prediction that bears a reading out; the second, if the reading has strayed far."""
+"""A prediction with a score under the first number confirms a reading. The second applies if the reading has
+moved far from its course."""
 
 
 class Clue(NamedTuple):
     pattern: Pattern
     culprit: str | None
-    """The other source that is behind it, if one is."""
+    """The other source that is blamed for the failure, if one is."""
     witnessed: bool
-    """Only other sources show it."""
+    """Only links have failed, and none of the source's own checks."""
     inputs: tuple[int, ...]
     """The source's own fields that the failed check predicts it from."""
     side: int
     present: bool
-    """This very record shows it, and not only an average over earlier ones."""
+    """This record's own error is large, and not only the average over earlier ones."""
     jump: float
-    """If it is a step that no check on the field's level could see, its size."""
+    """The size of a step that no check on the field's level could see, or 0."""
     stepped: bool
     lingers: bool
     """Its check is on steps or noise, so it also fails as the field comes back."""
     leap: int
-    """The side to which the field has just moved further than it could, or 0."""
+    """1 or -1 if the field has just moved up or down faster than it can, and otherwise 0."""
 
 
 class Flag(Struct, gc=False):
@@ -69,7 +70,7 @@ class Flag(Struct, gc=False):
     """The score of each field that fails a check. For `unknown`, these are its `fields`."""
     verdict: Verdict | None = None
     knock_on: tuple[int, ...] = ()
-    """Those of the failed fields that the first of them accounts for. They open no incident and join none."""
+    """The failed fields that the first of them accounts for. They open no incident and join none."""
     clues: Mapping[int, Clue] = {}
 
     @classmethod
@@ -85,7 +86,7 @@ class Flag(Struct, gc=False):
         )
 
     def pattern(self, technique: str | None) -> Pattern:
-        """By this record alone. A trained class goes by its technique."""
+        """The pattern that this record alone suggests. A trained class goes by its ATT&CK technique."""
         named = next((name for name, own in TECHNIQUES.items() if own == technique), None)
         found = [each.pattern for each in self.clues.values()]
         if named and not (found and TECHNIQUES.get(found[0]) == technique):
@@ -134,7 +135,7 @@ def _pattern(scoring: Scoring, field: int, kinds: set[str], strayed: float) -> P
     described = baselines.fields(scoring.baseline)[field]
     if described.role in _SET_BY_PEOPLE or ("values" in kinds and described.vocabulary is None):
         return "setting-change"
-    # Does what it usually goes with bear the reading out?
+    # Do the fields that it usually goes with confirm the reading?
     relations = [
         at
         for at in baselines.checks_using(field)
@@ -143,7 +144,7 @@ def _pattern(scoring: Scoring, field: int, kinds: set[str], strayed: float) -> P
     ]
     scores = (score for at in relations for score in scoring.scored.by_span[scoring.at, :, at].tolist())
     worst = max([0.0, *scores])  # NaN is never the larger.
-    # One that has left its course is true if a check on its level would have seen a lie that large.
+    # A reading that has left its course is true if a check on its level would have seen a lie that large.
     own = [at for at in relations if baselines.checks[at].fields[0] == field]
     would_show = any(strayed > baselines.reach.item(scoring.baseline, 0, 1, at) for at in own)
     if relations and ((worst < _AGREEING and kinds <= _BORNE_OUT) or (would_show and worst < _NEARLY)):

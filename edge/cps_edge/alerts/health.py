@@ -16,18 +16,20 @@ from cps_edge.alerts.timers import Timers
 from cps_edge.input.clock import format_time
 
 TROUBLE_SECONDS = 600.0
-"""Something that happens, rather than lasts, is over once it has not happened for so long."""
+"""A condition that comes from events, such as a lost message, ends after this long without one."""
 MOST_OF_A_LABEL = 100
-"""For sources that the model does not know. The model's own always get their alert."""
+"""The most open alerts of one label for sources that the model does not know. The model's own always get
+theirs."""
 _CROWD_SECONDS, _CROWD_UPDATE_SECONDS = 600.0, 60.0
-"""Newcomers so soon after each other share an alert, which is updated no more often than this."""
+"""New sources or fields within the first number of seconds share one alert, called a crowd. It is updated at
+most once in the second number."""
 _MOST_IN_CROWDS, _LISTED = 20_000, 20
 
 
 @dataclass(slots=True, eq=False)
 class _Condition:
     alert: Alert
-    """Its latest."""
+    """The latest alert about it."""
     until: float
     rationed: bool = False
     members: list[tuple[str, str]] = field(default_factory=list)

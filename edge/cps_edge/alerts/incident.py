@@ -11,12 +11,12 @@ from cps_edge.input.clock import format_time
 from cps_edge.model.manifest import Class
 
 SIGNATURES: tuple[Pattern, ...] = ("flood", "replay", "frozen", "setting-change")
-"""These say what was done, so they outweigh the mere disagreement that comes with them."""
+"""These patterns say what was done, so they outweigh the `false-reading` that comes with them."""
 _SIGNATURE_SHARE = 0.2
 _RIVAL_SHARE = 0.4
-"""With a second source blamed so often beside the first, no one instrument explains it."""
+"""If a second source gets this share of the first one's blame, no one instrument explains the event."""
 _HABIT = 1.5
-"""What has been told stands until something else outweighs it by this factor."""
+"""Hysteresis: the published cause and pattern stand until another outweighs them by this factor."""
 _MOST_SOURCES, _MOST_EPISODES = 20, 64
 
 
@@ -30,7 +30,7 @@ class Incident:
     told: set[str] = field(default_factory=set)
     """The sources with an episode that its alerts have named."""
     named: Class | None = None
-    """By a lesson."""
+    """The class that a lesson has given it."""
     _earlier_records: int = 0
 
     @property
@@ -39,7 +39,7 @@ class Incident:
 
     @property
     def lead(self) -> Episode:
-        """The one whose account the alerts give."""
+        """The episode whose fields, reasons and trend the alerts give."""
         own = [each for each in self.episodes if each.source == self.cause] or self.episodes
         return next((each for each in own if self.pattern in _names(each)), own[0])
 
@@ -52,7 +52,7 @@ class Incident:
                 self.episodes.remove(each)
 
     def conclude(self) -> bool:
-        """Name it and its cause anew. Returns whether either has changed."""
+        """Choose its pattern and its cause again. Returns whether either has changed."""
         earlier = self.cause, self.pattern
         votes: Votes = defaultdict(float)
         for key, seconds in (item for each in self.episodes for item in each.votes.items()):
@@ -68,7 +68,8 @@ class Incident:
         blame: dict[str, float] = defaultdict(float)
         for (source, _), seconds in votes.items():
             blame[source] += seconds * (_HABIT if source == self.cause else 1)
-        # A signature comes first in time as well, unless it is the effect of something else.
+        # If the first episode has one of the SIGNATURES, its source is the cause whatever the later votes
+        # say.
         first = self.episodes[0]
         cause = (
             first.source
@@ -132,7 +133,7 @@ class Incident:
 
 
 def dominant(votes: Votes, source: str, told: Pattern | None = None) -> Pattern:
-    """What the records that point to a source suggest."""
+    """The pattern with most votes among those that blame a source. `told` is the one already published."""
     own = {name: seconds for (each, name), seconds in votes.items() if each == source}
     least = _SIGNATURE_SHARE * sum(own.values())
     own = {name: seconds * (_HABIT if name == told else 1) for name, seconds in own.items()}

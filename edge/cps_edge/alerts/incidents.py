@@ -32,9 +32,9 @@ class Incidents:
     ) -> None:
         self._model, self._related = model, related
         self.sources: dict[str, Episodes] = {}
-        """Those that have an episode, or have been flagged lately."""
+        """The sources that have an episode, or have been flagged lately."""
         self._of: dict[Episode, Incident] = {}
-        """For each open episode."""
+        """The incident of each open episode."""
         self._near: dict[str, dict[Incident, None]] = {}
         """For each source, the open incidents that involve it."""
         self._without_a_row: set[str] = set()
@@ -55,7 +55,7 @@ class Incidents:
         return self.sources[name]
 
     def tell(self, changes: Iterable[Change], time: float | None) -> list[Alert]:
-        """The alerts that these come to. With no time, a close has that of the latest flag."""
+        """The alerts that these changes call for. With no `time`, a close has that of the latest flag."""
         news: dict[Incident, tuple[bool, bool]] = {}
         for episode, worth, worse in changes:
             if joins := episode not in self._of:
@@ -63,7 +63,7 @@ class Incidents:
             incident = self._of[episode]
             if not episode.open:
                 del self._of[episode]
-            # What only bears witness to a lie that is known already is no news.
+            # An episode that only links show adds nothing to a false reading that is already reported.
             spread = (joins or episode.source not in incident.told) and not episode.witnessed
             risen = episode.severity > incident.severity
             own = episode is incident.lead or not episode.witnessed
@@ -80,7 +80,7 @@ class Incidents:
         return [alert for each in list(self.quiet) if (alert := self._alert(each, None, False, False))]
 
     def pattern_of(self, source: str, field: str) -> Pattern | None:
-        """That of the open incident which has this field."""
+        """The pattern of the open incident that has this field."""
         for incident in self._near.get(source, ()):
             if any(
                 each.open and each.source == source and field in each.fields for each in incident.episodes

@@ -20,7 +20,7 @@ from cps_edge.model.manifest import UNKNOWN, Class
 from cps_edge.neighbours.commands import Objection, as_value
 
 _PATTERNS, _CHECKS = ("frozen", "replay", "flood"), ("limit", "values", "missing")
-"""These are ways to fail of their own. All others only say that a value is too high or too low."""
+"""Each of these is a distinct way to fail. All other checks only say that a value is too high or too low."""
 
 
 class Sign(NamedTuple):
@@ -76,7 +76,7 @@ class _Event:
     cue: Mark
     latest: Record
     began: Record | None = None
-    """The record that gave the cue."""
+    """The record that first matched the lesson's cue, which is how its event begins."""
     outgrown: bool = False
     explained: dict[tuple[str, str], bool] = field(default_factory=dict)
     """By source and field, whether the lesson accounts for all of its flags."""
@@ -90,7 +90,8 @@ class _Event:
             marked = any((each.source, each.field) == place for each in marks)
             if not self.began and fits and (is_within(sign, cue) or sign.behind == cue.source != sign.source):
                 self.began = record
-            # A name goes by its own field alone. Silence must account for everything.
+            # A lesson that names an event looks only at the cue's field. One that silences it must account
+            # for every field.
             self.outgrown |= marked and not fits and (not lesson.name or place == (cue.source, cue.field))
             follows = not marked and sign.behind in sources
             self.explained[place] = self.explained.get(place, True) and (fits or follows)

@@ -50,7 +50,8 @@ class AlertManager:
         return self._messages.take()
 
     def recover(self, payload: bytes, now: float, resume: Callable[[Alert], bool]) -> list[Alert]:
-        """Of what an earlier run's list holds open, the closes of all that cannot be resumed."""
+        """Resume the incidents that an earlier run's list holds open. Returns the closes of those that cannot
+        be resumed."""
         left_open, unlisted = self.open.left_open(payload)
         if unlisted:
             detail = f"{unlisted:,} more incidents were open before the restart. Take them all as closed."

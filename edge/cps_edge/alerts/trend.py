@@ -1,4 +1,4 @@
-"""A flagged record's account of some fields: reasons, and the latest values beside what was expected."""
+"""What an alert shows of a flagged record: reasons, and the latest values beside what was expected."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from math import isfinite, isnan, nan
@@ -112,7 +112,8 @@ class Account(Struct, gc=False):
         return link.others(baselines.outlines[row].witnesses) if (link := baselines.link(row, check)) else []
 
     def _band_of(self, scoring: Scoring, field: int) -> Band | None:
-        """Of a check on its level. One on its steps would follow a lie, and then blame the recovery."""
+        """The band of a check on the field's level. One on its steps would follow a false value, and then
+        blame the recovery."""
         baselines = scoring.baselines
         reach = baselines.reach[scoring.baseline].sum(axis=0)
         checks = ((index, baselines.checks[index]) for index in baselines.checks_using(field))

@@ -26,9 +26,9 @@ _SUSPECTED_RECORDS = 100
 _EXPLAINED = 0.4
 """A witness is blamed only if its being false accounts for this share of the link's error."""
 _PLAINLY_FALSE = 3.0
-"""A witness with this score by its own checks is behind whatever fails that uses it."""
+"""A witness with this score by its own checks is blamed for every failed link that uses it."""
 _LINGERING = 0.25
-"""With no more than this score by itself, a record only shows what its averages remember."""
+"""If a record's own score is under this, only its averages fail, and the earlier blame stands."""
 _OF_LEVELS = {"last": 1.0, "before": 1.0, "mean": 1.0, "step": 0.0, "past_step": 0.0}
 _OF_STEPS = {view: 1 - factor for view, factor in _OF_LEVELS.items()}
 
@@ -62,7 +62,7 @@ class Blame:
         self._around = neighbourhood
         self._standings: dict[str, _Standing] = {}
         self._suspects: dict[str, int] = {}
-        """For how many more of its own records each stays one."""
+        """For each suspected source, how many more of its records the suspicion lasts."""
         self._effects = lru_cache(maxsize=1024)(self._find_effects)
 
     def weigh(self, party: Party, detector: Detector, judgement: Judgement) -> dict[int, str]:
@@ -96,7 +96,7 @@ class Blame:
         self._suspects[source] = _SUSPECTED_RECORDS
 
     def is_at_fault(self, source: str) -> bool:
-        """Whether its own latest record was flagged, and not for another's doing."""
+        """Whether a source's latest record was flagged, and no other source was blamed for that."""
         return source in self._standings and self._standings[source].at_fault
 
     def _behind(self, party: Party, link: Link, span: int, earlier: str | None) -> str:

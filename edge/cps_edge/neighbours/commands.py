@@ -43,7 +43,8 @@ class Awaited:
     """When the command arrived, by the monotonic clock."""
     time: float
     objections: Sequence[Objection] = ()
-    """To the command's timing. They open an incident once it has taken effect, or has failed to."""
+    """Objections to the command's timing. They open an incident once it has taken effect, or has failed
+    to."""
 
 
 def as_value(value: object) -> Value | None:
@@ -73,7 +74,7 @@ class Commands:
         self.awaited: list[Awaited] = []
         self._zone, self._latest = site_zone(manifest), -inf
         self._values: dict[Place, tuple[float, float]] = {}
-        """With the monotonic time of their arrival."""
+        """The latest value of each watched field, with the monotonic time of its arrival."""
         self._exclusive: dict[Place, list[tuple[CommandTopic, Action, Response]]] = {}
         places: set[Place] = set()
         for topic in manifest.commands:
@@ -92,14 +93,15 @@ class Commands:
                 self.watched[name] = [(at, place) for at, place in own if place in places]
 
     def restore(self, said: Mapping[str, Mapping[str, Value]]) -> None:
-        """Only settings. A switch may have been thrown while the gateway was away."""
+        """Take back the saved settings, but no switches, since one may have been thrown while the gateway was
+        away."""
         for name, values in said.items():
             if topic := self.topics.get(name):
                 self.said[name] = {key: value for key, value in values.items() if key not in topic.switches}
                 self._note_settings(topic.source, self.said[name], inf)
 
     def take_over(self, earlier: "Commands") -> None:
-        """From one with the same topics."""
+        """Take over the state of a judge that has the same topics."""
         self.said, self.awaited, self._values = earlier.said, earlier.awaited, earlier._values
 
     def judge(self, record: Record) -> tuple[list[Objection], list[Awaited], list[Awaited]]:
@@ -152,7 +154,7 @@ class Commands:
         return objections, met
 
     def give_up(self, awaited: Awaited) -> Objection | None:
-        """Its time is up. It is still awaited, so that a late response ends the incident."""
+        """The response is overdue. It is still awaited, so that a late one ends the incident."""
         if awaited not in self.awaited:
             return None
         place, response = awaited.response.place, awaited.response

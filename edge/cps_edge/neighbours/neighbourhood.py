@@ -34,7 +34,7 @@ class Neighbourhood:
                     self.users.setdefault(other, []).append(party)
 
     def slot(self, source: str, field: str) -> Slot:
-        """One that is never filled, if the model no longer has that field."""
+        """The slot of a witness. It is never filled if the model no longer has that field."""
         names = [each.name for each in self._kinds[source].fields] if source in self._kinds else []
         if field not in names:
             return Slot()

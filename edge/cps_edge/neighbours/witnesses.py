@@ -21,7 +21,8 @@ REGULAR = (0.6, 1.4)
 FEWEST_PEERS = 3
 _LONGEST_SURGE, _SETTLING_RECORDS = 30, 2
 _EXTRAPOLATING = 10.0
-"""A line holds less well beyond its data. With a witness a tenth of its range out, errors count half."""
+"""A linear fit is less sure beyond its data. With a witness a tenth of its range outside, errors count
+half."""
 
 
 class Slot:
@@ -52,7 +53,7 @@ class Party:
     def __init__(self, name: str, kind: Kind, outline: Baseline, lead: float) -> None:
         self.name, self.kind, self.outline = name, kind, outline
         self.fields: dict[int, Slot] = {}
-        """Those of its own that any link uses."""
+        """Its own fields that any link uses."""
         self.witnesses: list[Slot] = []
         self.memory: list[tuple[float, float, float]] = []
         """For each witness at its latest record: the value, the one before, and the integral."""
@@ -75,13 +76,13 @@ class Party:
         return [self.kind.fields[field].name for field, count in self.unchecked.items() if count > records]
 
     def withdraw(self, fields: Sequence[str | None]) -> None:
-        """Muted fields bear no witness. None is all."""
+        """Stop using these muted fields as witnesses. None stands for all of them."""
         for index, slot in self.fields.items():
             if None in fields or self.kind.fields[index].name in fields:
                 slot.time = slot.earlier_time = -inf
 
     def inputs(self, time: float, local: float) -> list[float]:
-        """Those of its links, for the record that has just been noted."""
+        """The inputs of its links, for the record that has just been noted."""
         earlier, self.time = self.time, time
         pace, gap = self.outline.interval or 0.0, time - earlier
         regular = self.memory and REGULAR[0] * pace <= gap <= REGULAR[1] * pace
