@@ -32,7 +32,7 @@ class Observer:
         self.batch: Sequence[Result] = ()
         """The records that were judged together with the one that is observed."""
         self.illustrating = True
-        """Whether alerts get trends, and name their witnesses. That is dear, and opens no incident."""
+        """Whether alerts get trends and name their witnesses. That is costly, and changes no incident."""
 
     def observe(self, result: Result, mutes: Sequence[Mute]) -> None:
         record, flag, lessons = result.record, result.flag, self.incidents.lessons

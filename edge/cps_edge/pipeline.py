@@ -32,7 +32,8 @@ __all__ = ["ALL_SOURCES", "Pipeline", "Result"]
 log = logging.getLogger(__name__)
 
 ALL_SOURCES = "all sources"
-"""With its kind's name, the source whose past and incidents the others share, with `--streams one`."""
+"""With `--streams one`, all sources of a kind share the past and incidents of one source, named by this and
+the kind."""
 _COUNTS = ("input_rejected", "context_restarts", "records_without_context", "records_missed")
 _PROGRAM_MB = 130
 """Python and its libraries, a full inbox and outbox, the largest payload, evidence and open incidents."""
@@ -52,7 +53,7 @@ class Pipeline:
         self.counts = Counter(dict.fromkeys(_COUNTS, 0))
         self.mutes: Sequence[Mute] = ()
         self.explaining = True
-        """Whether to find the fields behind a trained class, and so incidents. That is dear."""
+        """Whether to find the fields behind a trained class, and so incidents. That is costly."""
         self.strict = False
         """Whether a bug is raised, as it must be in training, or costs only its record."""
         self._one_stream = self.assembler.settings.streams == "one"

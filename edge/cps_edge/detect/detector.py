@@ -132,7 +132,8 @@ class Detector:
         return features, jumped, jumps
 
     def _pass_over_surges(self, judgements: Sequence[Judgement], errors: Floats) -> None:
-        """As long as the value is one that the history has had."""
+        """Skip the predictions of a field that is in a rare mode, as long as its value is within its
+        range."""
         for row, each in enumerate(judgements):
             for field in each.surging:
                 low, high = self.baselines.ranges[each.baseline, field, :2]
@@ -231,7 +232,7 @@ class Detector:
         return flagged
 
     def _without(self, flagged: Judgement, ignored: list[int]) -> Judgement:
-        """A second look, as if these fields were beyond suspicion."""
+        """Judge a record again, as if these fields were normal."""
         second = replace(flagged, closest=0)
         if self.classifies:
             second.features = self._blame.calmed(

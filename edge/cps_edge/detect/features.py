@@ -148,7 +148,8 @@ OF_EVERY_RECORD: dict[ContextKind, Feature] = {
     "past_volatility": _past_volatility,
     "repeats": lambda past, _: past.repeats(),
 }
-"""Those that predictions use, since a prediction from a stale value would be wrong."""
+"""Features that are NaN where a value is missing. Predictions use these, since one from a stale value would
+be wrong."""
 
 OF_KNOWN_VALUES: dict[ContextKind, Feature] = {
     "last": lambda past, _: past.values,
@@ -164,7 +165,7 @@ OF_KNOWN_VALUES: dict[ContextKind, Feature] = {
     "since_change": _since_change,
     "duration": lambda past, _: past.since("began", past.known & (past.values != past.previous))[1],
 }
-"""These stay as they were in a record that lacks their field."""
+"""Features that keep their last value through a record that lacks their field."""
 
 OF_THE_CALENDAR: dict[ContextKind, Feature] = {
     "day_sine": lambda past, crests: np.sin(_day_angle(past, crests)),

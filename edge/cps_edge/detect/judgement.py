@@ -20,9 +20,9 @@ class Failure(NamedTuple):
     check: int
     """Of a field's failed checks, the one that says most. If it has none, one that is predicted from it."""
     score: float
-    """The highest of them."""
+    """The highest score of the field's failed checks."""
     knock_on: bool = False
-    """Every one of them is predicted from the likeliest cause, so this field may well be true."""
+    """Each of those checks predicts it from the likeliest cause, so this field may well be true."""
 
 
 class Judgement(Struct, eq=False, gc=False):
@@ -35,7 +35,8 @@ class Judgement(Struct, eq=False, gc=False):
     row: int = NOBODY
     """Its source's row in the kind's table."""
     moment: Moment | None = None
-    """Without one it is judged by itself, and is no part of its source's past."""
+    """Its place in its source's timeline. Without one it is judged by itself, and is no part of that source's
+    past."""
     elapsed: float = nan
     """If its source's limits are due to move, the seconds since they last did."""
     linked: Sequence[tuple[float, float]] = ()
@@ -55,7 +56,7 @@ class Judgement(Struct, eq=False, gc=False):
     at: int = 0
     """Its place in `scored`."""
     score: float = 0.0
-    """The highest of any check. Above 1, it fails."""
+    """The highest score of any check. Above 1, the record is flagged."""
     link_scores: Floats | None = None
     """By span and link check, and negative below the centre."""
     recent_links: Floats | None = None
@@ -63,7 +64,8 @@ class Judgement(Struct, eq=False, gc=False):
     excused: Collection[int] = ()
     """The checks that fail through another source's fault."""
     drifting: list[int] | None = None
-    """If its source's limits have just moved, the checks that pass only by that."""
+    """If its source's limits have just moved, the checks that pass only because their limits have
+    followed."""
 
     label: int = 0
     """A position in the kind's classes; one past the last is `unknown`."""

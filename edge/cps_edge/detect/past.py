@@ -42,13 +42,13 @@ class Layout:
         self.highest = np.nan_to_num(self.high + margin, nan=np.inf)
         steps, coarsest = np.array([(each.step, rounding_step(each)) for each in fields]).T
         self.band = np.maximum(steps, np.minimum(coarsest, 0.01)) / 2
-        """The least move that shows."""
+        """The deadband: the least change that counts as a move."""
         self.rounding = np.where(coarsest > steps, coarsest, 1e300)
         """The step of round numbers. If live values cannot be coarser than history, only 0 is one."""
 
 
 class Latest(NamedTuple):
-    """Of the last record before each that had the field."""
+    """For each record and field, about the last earlier record that had that field."""
 
     value: Floats
     clock: Floats

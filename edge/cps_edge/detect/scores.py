@@ -18,8 +18,8 @@ from cps_edge.model.baselines import LARGEST_ERROR, Baselines
 from cps_edge.model.manifest import SPANS
 
 CLEARING_RECORDS = 3
-"""Averages are capped, so that a score is back under 1 so many records after its cause has gone. A model
-says how many, and `fit` gives it this."""
+"""Averages are capped, so that a score is back under 1 this many records after its cause has gone. `fit` puts
+this number in the model."""
 
 _SPANS = np.array(SPANS, dtype=np.float32)[:, None]
 _GROSS, _HIGHEST = 10.0, 1e30
@@ -57,7 +57,7 @@ class Scores:
         self.seasons = Seasons(baselines, self.table)
 
     def alone(self, baselines: Indices, errors: Floats) -> Scored:
-        """For a model that remembers nothing."""
+        """Score each record by itself, for a model that keeps no averages."""
         offsets, reach = self._offsets(baselines, errors)[:, None], self.baselines.reach[baselines, :, :1]
         by_span = np.maximum(offsets / reach[:, 0], -offsets / reach[:, 1])
         return Scored(_highest(by_span), by_span, errors, offsets, None)
@@ -132,12 +132,12 @@ class Scoring(Struct, eq=False, gc=False):
         return self.baselines.centres.item(self.baseline, check) + offset
 
     def limits(self, check: int, span: int) -> tuple[float, float]:
-        """Between which the average over `SPANS[span]` had to stay."""
+        """The limits between which the average over `SPANS[span]` had to stay."""
         band, centre = self.scored.band, self.baselines.centres.item(self.baseline, check)
         low, high, stretch = (0.0, 0.0, 1.0) if band is None else band[self.at, :, check].tolist()
         above, below = self.baselines.reach[self.baseline, :, span, check].tolist()
         least, most = centre + low - stretch * below, centre + high + stretch * above
-        # A reach has seven digits, so a limit of 0 would be shown as a millionth of the centre.
+        # Limits are stored with seven digits, so a limit of 0 would be shown as a millionth of the centre.
         slight = 1e-6 * abs(centre)
         return least if abs(least) > slight else 0.0, most if abs(most) > slight else 0.0
 

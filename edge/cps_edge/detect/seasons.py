@@ -22,12 +22,12 @@ _DAILY_DECAY = 0.99
 NOTABLE = _DAILY_DECAY / MOST_HEADROOM
 """A lower score cannot stretch a limit."""
 _FIRST_MARGIN, _MARGIN_A_PERIOD, _MOST_MARGIN = 1.5, 3.0, 12.0
-"""A wandering field that has not been watched may be so many times as far off as training saw it stray: at
-once, for each stretch of time as long as the history, and at most."""
+"""After time unwatched, a wandering field may be further off than it drifted in training. These are the
+factors: at once, more for each absence as long as the history, and at most."""
 _DRIFTING, _SETTLED = 0.25, 0.05
 """The share of recent records beyond training's errors at which a check starts and stops drifting."""
 _WHILE_FLAGGED = 0.25
-"""The share of its pace at which a field's own wandering check still follows."""
+"""While a field is flagged, a wandering check follows at this share of its usual speed."""
 _DRIFTING_STRETCH = 2.0
 SAVED = ("offsets", "margins", "stretch", "beyond")
 
@@ -92,7 +92,8 @@ class Seasons:
         )
         away = first | ((seconds > follows) & ~flagged & self.following)
         margins = np.where(away, times * strayed * wanders, self._margins[rows] * (1 - shares))
-        # A wandering check's limits go with its offset. A steady one's only make room on that side.
+        # Both limits of a wandering check move with its offset. A steady check moves only the limit on that
+        # side.
         new = offsets - np.minimum(np.maximum(offsets, -strayed), strayed)
         self.band[rows, 0] = np.where(wanders, offsets - margins, np.minimum(new, 0))
         self.band[rows, 1] = np.where(wanders, offsets + margins, np.maximum(new, 0))
@@ -102,7 +103,7 @@ class Seasons:
             self._end_day(rows[ended], baselines[ended])
 
     def saved(self, row: int) -> dict[str, bytes]:
-        """Of SAVED, those that are not as they start, in little-endian float32."""
+        """The arrays in SAVED that differ from their initial values, in little-endian float32."""
         parts = self._offsets[row], self._margins[row], self.band[row, 2] - 1, self._beyond[row]
         return {name: e.astype("<f4").tobytes() for name, e in zip(SAVED, parts, strict=True) if e.any()}
 
@@ -123,7 +124,8 @@ class Seasons:
             known.headroom[baselines], np.minimum(known.room[baselines], MOST_STRETCH_A_DAY)
         )
         wanted = stretch * np.minimum(self._peaks[rows] * headroom, MOST_STRETCH_A_DAY)
-        # An attack passes under the limit on its way up, so a day with a flag counts only if the last agreed.
+        # An attack passes under the limit on its way up. So a day with a flag widens a limit only as far as
+        # the day before also called for.
         agreed = np.minimum(wanted, np.maximum(self._wanted[rows], stretch))
         agreed = np.where(self._flagged_today[rows], agreed, wanted)
         self.band[rows, 2] = np.maximum(agreed, _DAILY_DECAY * stretch).clip(1.0, MOST_STRETCH)

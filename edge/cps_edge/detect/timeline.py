@@ -14,7 +14,7 @@ from cps_edge.model.manifest import SPANS, Baseline, ContextPlan
 SEASON_SPAN = 2
 """Limits are moved once in `SPANS[SEASON_SPAN]` records, by the average error over as many."""
 _GAPS_BRIDGED = 10
-"""After a gap of more than so many usual ones, a source's past says nothing."""
+"""After a gap of more than this many usual ones, a source's context starts afresh."""
 _MISSED_AFTER = 1.5
 _IN_STEP, _STEPS_TO_TRUST = 0.25, 3
 """A clock keeps step with the gateway's if so many gaps in a row agree within this share."""
@@ -34,13 +34,13 @@ class Moments(NamedTuple):
     clock: Floats
     """Seconds that only rise, and no faster than is believed."""
     gap: Floats
-    """Since the record before. NaN if it is none that training knew."""
+    """Seconds since the record before. NaN if the gap is unlike any in training."""
     records: Floats
-    """So far, since the source's past began."""
+    """The count of records since the source's context began."""
     slot: Floats
-    """The same since the gateway met the source, with those that never came."""
+    """The record's number since the gateway first heard the source, counting records that never came."""
     first_slot: Floats
-    """Where its past began."""
+    """The slot at which the source's context began."""
     missed: Floats
     """How many records never came just before this one."""
 
@@ -58,9 +58,9 @@ class Timeline:
         self.watched = baseline.period
         """From when to when its limits were last learned or followed, in epoch seconds."""
         self.restarted = False
-        """Whether the latest record ended a past that it had."""
+        """Whether the latest record made the source's context start afresh."""
         self.time: float | None = None
-        """The latest by its own clock."""
+        """The latest time by the source's own clock."""
         self.heard = self._followed_at = self._followed_clock = -inf
         self.clock = 0.0
         self._records = self._slot = self._first_slot = 0
@@ -184,6 +184,7 @@ class Timeline:
         self.interval += (gap - self.interval) / min(self._learned, _STEPS_TO_LEARN)
         self._widest = max(gap, self._widest + (self.interval - self._widest) / (4 * _STEPS_TO_LEARN))
         if self._learned >= _STEPS_TO_LEARN:
-            # One missing record doubles an even gap. An uneven source must stray much further.
+            # One missing record doubles an even gap. For an uneven source, a gap must be far longer to count
+            # as a hole.
             even = self._widest < _MISSED_AFTER * self.interval
             self._longest = self._widest * (_HOLE if even else _GAPS_BRIDGED)

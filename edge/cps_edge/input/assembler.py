@@ -23,12 +23,12 @@ _MOST_COMMAND_VALUES, _SUMMER_TIME = 1_000, 3_600
 
 
 class Wanted(NamedTuple):
-    """What a model has a use for."""
+    """The fields and sources that a model uses."""
 
     kinds: Sequence[frozenset[str]] = ()
-    """Each one's fields."""
+    """Each kind's fields."""
     sources: Mapping[str, int] = {}
-    """The kind of each one that it knows."""
+    """The kind of each source that the model knows."""
 
 
 class _Planned(NamedTuple):
@@ -44,7 +44,7 @@ class Assembler:
         self.counts = Counter(dict.fromkeys(("messages_held", "messages_retained", "messages_ignored"), 0))
         self.notices: deque[Notice] = deque(maxlen=_MOST_NOTICES)
         self.overhear: Callable[[Reading], None] | None = None
-        """Is shown each reading as it was sent."""
+        """Called with each reading as it was sent, before any joining."""
         self.held_values = 0
         self._held: dict[str, Held] = {}
         self._wanted, self._fields = wanted, frozenset[str]().union(*wanted.kinds)
@@ -97,7 +97,7 @@ class Assembler:
         return rows
 
     def saved(self) -> Iterator[tuple[Reading, dict[str, Any]]]:
-        """What is held that the next message would not bring again."""
+        """The held values that the next message would not bring again, for a snapshot."""
         for held in self._held.values():
             topics = list(held.saved())
             if held.planned or len(topics) > 1 or any(self._mode(each) != "parts" for each, _ in topics):
@@ -124,7 +124,8 @@ class Assembler:
             self._notice(reading, source, "new-source", f"The plan does not know the topic {reading.sender}.")
         _keep_only(reading, self._fields)
         if source in self.planned and not reading.trusted:
-            # It names a source, and is none of that one's topics.
+            # The topic names a planned source but is not one of its topics, so it must not enter that
+            # source's past.
             return [reading.aside(source)] if reading.event else []
         return self._by_fixed_rules(reading, source)
 
@@ -282,7 +283,7 @@ class Assembler:
 
 
 def _keep_only(reading: Reading, fields: frozenset[str]) -> None:
-    """What has no use is let go at once, since a small payload can flatten to megabytes of names."""
+    """Drop unused values at once, since a small payload can flatten to megabytes of names."""
     values = reading.values
     if not fields.issuperset(values):
         reading.others = tuple(name[:80] for name in islice((e for e in values if e not in fields), _NAMED))
@@ -290,7 +291,8 @@ def _keep_only(reading: Reading, fields: frozenset[str]) -> None:
 
 
 def _another_device(held: Held, reading: Reading) -> str | None:
-    """Its name, if all the numbers that it sends are another topic's or series' fields already."""
+    """A name for a second device, if all of a reading's numbers are already fields of another topic or
+    series."""
     numbers = [name for name, value in reading.values.items() if type(value) is not str]
     if not numbers or not held.origins.keys() >= set(numbers):
         return None

@@ -27,7 +27,7 @@ class Held:
         self.name, self.planned, self.rows = name, planned, 0
         self.values: dict[str, Any] = {}
         self.origins: dict[str, Reading] = {}
-        """For each field, the reading that last spoke for it."""
+        """For each field, the latest reading that covered it."""
         self.awaited = set(awaited)
         """A row is complete once these have been reported. With none, only a pause completes it."""
         self.stale: dict[str, float] = {}
@@ -39,7 +39,8 @@ class Held:
         self.replaces: str | None = None
 
     def take(self, reading: Reading, values: dict[str, Any], covered: Collection[str], keep: bool) -> None:
-        """`covered` are the fields that it speaks for. Unless `keep`, one that it lacks is missing."""
+        """`covered` are the fields that the reading could have had. Unless `keep`, one that it lacks is
+        missing."""
         for name in covered:
             if reading.retained and (known := self.origins.get(name)) and not _is_newer(reading, known):
                 continue
@@ -128,7 +129,7 @@ class Rows:
             and held.awaited
             and held.awaited.isdisjoint(covered)
         ):
-            # A row of it and the last round's values would look like a poll in which nothing moved.
+            # Joined with the last round's values, this reading would look like a poll in which nothing moved.
             rows.append(reading.aside(held.name))
         elif reading.event:
             held.open.append(reading)

@@ -29,7 +29,7 @@ class Route(Table, frozen=True, kw_only=True):
     fields: tuple[str, ...]
     mode: JoinMode = "parts"
     timed: bool = False
-    """Otherwise its records are timed by their arrival, whatever they say."""
+    """Its payloads have times of their own. If not, its records are timed by their arrival."""
     shared: bool = False
     """Its source has other topics too."""
     awaited: tuple[str, ...] = ()
@@ -43,7 +43,7 @@ class Route(Table, frozen=True, kw_only=True):
     lead: float = 0.0
     """The seconds by which its own times were ahead of their arrival, if that is more than a few."""
     topics: tuple[tuple[str, str], ...] = ()
-    """Each with its source. In line protocol, a topic is followed by its series."""
+    """Its topics, each with its source. In line protocol, a topic is followed by its series."""
 
     def name_of(self, topic: str, name: str) -> str:
         return f"{topic}.{name}" if name in self.renamed else name

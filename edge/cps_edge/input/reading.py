@@ -26,16 +26,16 @@ class Reading(Struct, gc=False):
     named: bool = False
     """A mapping gave the source, or a row from the user's own file did."""
     whole: bool = False
-    """It is a row already, from a recording."""
+    """It comes from a recording, and so needs no joining."""
     event: bool = True
-    """Otherwise it changes held values and makes no record."""
+    """False for a retained message, which changes held values and makes no record."""
     error: str | None = None
     damage: str | None = None
     """What could not be read, such as its time. The rest is judged all the same."""
     late: bool = False
     """Newer values are already known, so it is judged alone and replaces none of them."""
     command: bool = False
-    """Its format says that it is one."""
+    """Its format marks it as a command, as Sparkplug's NCMD does."""
     join: JoinMode | None = None
     """How its format says that it is to be joined."""
     topic: str = ""
@@ -47,8 +47,8 @@ class Reading(Struct, gc=False):
     notice: tuple[str, str] | None = None
     """The label and detail of a health alert that it calls for."""
     others: tuple[str, ...] = ()
-    """Some names of the values that were of no use."""
-    # These are its message's.
+    """Some names of the values that the model does not use."""
+    # These are copied from its message.
     arrived: float = 0.0
     monotonic: float = 0.0
     qos: int = 0

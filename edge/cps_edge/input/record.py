@@ -35,7 +35,8 @@ class Record(Struct, gc=False):
     error: str | None = None
     """Why it could not be read, or with values, why some are absent."""
     aside: bool = False
-    """It is no next step of its source, and is judged by itself."""
+    """It is late or outside its source's rounds, so it is judged by itself and does not enter the source's
+    past."""
     partial: bool = False
     """It is not meant to have the source's other fields."""
     others: tuple[str, ...] = ()
@@ -45,13 +46,14 @@ class Record(Struct, gc=False):
     trusted: bool = False
     """It comes from the user's own file, so its own time stands for that of its arrival."""
     shift: float = 0.0
-    """An hour either way, if its payload shows that the site's clock is not where the plan's zone has it."""
+    """Seconds to add to its local time: an hour either way, if its payload's offset shows that the plan's
+    zone is wrong about summer time."""
     command: str | None = None
     """If it is a command and no reading, its topic."""
 
     @property
     def stamp(self) -> tuple[str, float | None]:
-        """What tells it from the same message sent again, and is the same whenever a file is judged."""
+        """Tells it from a later copy of the same message, and is the same each time a file is judged."""
         return self.key, None if self.trusted else self.arrived
 
 

@@ -210,13 +210,13 @@ class Limits(Struct, frozen=True, array_like=True, omit_defaults=True):
     usual: Size = 0.0
     """Its root mean square score in training, against which a score below 1 can still be telling."""
     room: Size = 0.0
-    """The limits over the largest error in training. With 0 they never stretch."""
+    """The margin: the ratio of the limits to the largest error in training. With 0 they never widen."""
     follows: Size = 0.0
     """The seconds in which the centre follows a lasting error. With 0 it stays."""
     strayed: Size = 0.0
-    """How far the centre would have moved in training."""
+    """How far the centre would have drifted in training, had it followed the errors."""
     wanders: bool = False
-    """The limits go with the centre. Otherwise they only make room on the side that it moves to."""
+    """Both limits move with the centre. Otherwise only the limit on the side that it moves to does."""
     headroom: Annotated[float, Meta(ge=0, le=MOST_HEADROOM)] = 0.0
     """The limits stretch to so many times a day's largest error. By default it is `room`, up to 1.4."""
 
