@@ -17,7 +17,8 @@ from cps_train.evaluation.judging import Judged, judge_rows
 
 EVIDENCE = 3.0
 """Three records just past a limit open an incident, or two at 1.5 times it. No tuning changes this."""
-# In order of preference: a rule that is quicker than the default must earn its place by finding more.
+# (flags, window), in order of preference. A rule that is quicker than the default is taken only if it finds
+# more attacks.
 _WINDOWS = ((3, 5), (2, 5), (1, 5), (5, 10), (8, 12), (14, 20), (28, 40))
 _LIKELY = (0.5, 0.0)
 """Traffic a little unlike the history, such as rounded values, gives runs of doubtful flags."""

@@ -52,7 +52,7 @@ class _Classifier:
 
 
 def assemble(table: Table, classification: Classification, normal: Normality) -> tuple[Fitted, list[Column]]:
-    """With the columns of the graph's input."""
+    """The fitted detector, and the columns of the graph's input."""
     plan, layout = table.layout(classification.columns, columns_of(normal.expectations))
     fitted = Fitted(_Classifier(classification, layout), context=plan, decision=classification.decision)
     if not normal.expectations:

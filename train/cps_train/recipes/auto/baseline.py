@@ -41,7 +41,7 @@ _CHARTS = {
 }
 """The checks whose limits are return levels. Those of the others follow from what they check."""
 _UNSETTLED = 1.3
-"""A field whose level wanders has not shown all that it can do, so checks that use it get this margin."""
+"""A field whose level wanders may leave what its history shows, so checks that use it get this margin."""
 _HICCUP = 3
 """The records for which a reading may be late, absent or still, beyond what its history suggests."""
 
@@ -55,7 +55,7 @@ class SourceNormality:
 
 
 class SourceLearner:
-    """It fits each check's numbers at once, and sets their limits when it is told the risk."""
+    """Fits each check's weights when it is made. `learn` then sets their limits, given the allowed risk."""
 
     def __init__(self, history: History, checks: Sequence[Expectation], ignored: Collection[int]) -> None:
         """No check may use an `ignored` field."""
@@ -121,7 +121,8 @@ class SourceLearner:
         else:
             return None
         if check.scale:
-            # Tampering makes a reading lively, and must not widen its own limits without need.
+            # Tampering makes a reading volatile, so limits grow with volatility only where the history calls
+            # for it.
             number = fit_scale(history[check.scale.column], errors, presumed=check.kind == "noise")
             self._numbers[check.scale] = np.array([number])
         errors = check.finish(errors, history.__getitem__, self._numbers)
@@ -133,7 +134,8 @@ class SourceLearner:
         return self._residuals(check, errors, tolerance)
 
     def _residuals(self, check: Expectation, errors: Floats, rounding: float) -> Residuals:
-        """With how far a live error may be off for no fault of the plant's, which mostly is by `rounding`."""
+        """A check's errors with their tolerance: how far a live error may be off with no fault in the plant.
+        Mostly that is `rounding`."""
         history, chart, index = self.history, _CHARTS[check.kind], check.fields[0]
         match check.kind:
             case "frozen" | "duration":
@@ -225,7 +227,8 @@ class SourceLearner:
         return Limits(above=(significant(latest + LEEWAY + (history.pace or 0), 3),))
 
     def _of_stillness(self, limits: Limits, rounded: Limits, residuals: Residuals) -> Limits:
-        """The lower limit is for a field at rest, or rounded coarsely. It is never the tighter one."""
+        """Limits for `frozen`. The lower one is for a field that rests or is rounded coarsely, and is never
+        the tighter one."""
         seconds, pace = residuals.errors, self.history.pace or 0.0
         resting = max(*limits.below, *limits.above, *rounded.below)
         # Where a field spends most of its time still, as a setpoint does, any longer is as ordinary.
@@ -256,7 +259,7 @@ def _is_telling(kind: str, errors: Floats) -> bool:
 
 def _adds_something(check: Expectation, learned: Mapping[Expectation, Limits]) -> bool:
     limits, own_range = learned[check], learned.get(Expectation("range", check.fields[0]))
-    # Two fields that both creep seem related. It shows when following the field alone does as well.
+    # Two fields that both drift only seem related if the field's own range, following the drift, is as tight.
     if check.kind == "relation" and own_range and own_range.wanders:
         return limits.below[0] + limits.above[0] <= own_range.below[0] + own_range.above[0]
     return any((*limits.below, *limits.above))

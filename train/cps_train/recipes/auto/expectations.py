@@ -18,7 +18,8 @@ Lookup = Callable[[Column], Floats]
 
 @dataclass(frozen=True)
 class Bend:
-    """How far a column is above a knot, or 0. Each source has its own knot, at this quantile."""
+    """A hinge term: how far a column is above a knot, or 0. Each source has its own knot, at the quantile
+    `share`."""
 
     column: Column
     share: float
@@ -135,7 +136,7 @@ class Scale:
 
     column: Column
     kind: str
-    """That of the check, since each has a number of its own."""
+    """The kind of check, since each kind has a number of its own."""
     size: int = 1
 
 
@@ -149,7 +150,7 @@ class Expectation:
     kind: str
     """The check's name. docs/detector.md lists them."""
     subject: Column | Subject
-    """A column is its own error."""
+    """What is checked. If it is a plain column, its value is taken as the error."""
     when: tuple[int, float] | None = None
     """It holds only while this field has this value."""
     scale: Scale | None = None

@@ -25,7 +25,8 @@ class History:
             order = np.random.default_rng(seed).permutation(order)
         rows = rows.take(order[np.argsort(rows.streams[order], kind="stable")])
         self.learning: Mask = np.ones(len(rows), dtype=bool) if rows.vouched is None else ~rows.vouched
-        """The other rows are those that the user has called a false alarm. Limits are widened to them."""
+        """The rows to learn from. The others are those that the user has called a false alarm, and limits are
+        widened to pass them."""
         values = rows.values.copy()
         for column, field in zip(values.T, like.fields, strict=True):
             if field.vocabulary is None:
@@ -69,7 +70,7 @@ class History:
         return rounding_step(self.table.watched[index]) / 2
 
     def noise(self, column: Column) -> float:
-        """How far a column may be off for no fault of the plant's."""
+        """How far a column may be off by rounding or jitter alone."""
         index, kind = field_of(column), "" if isinstance(column, int) else column.kind
         if is_clock(column):
             return 1e-3
@@ -103,7 +104,8 @@ def _strays(values: Floats, learning: Mask) -> Mask:
     far: Mask = distances > STRAY_WIDTHS
     if len(np.unique(np.flatnonzero(far & learning) * 20 // len(values))) >= 3:
         far = distances > 100
-    # The user's word counts for a new level, or for one of a few values, but not for a lone glitch.
+    # A far value that the user called normal is kept if it is a new level or one of a few values, but not if
+    # it is a lone glitch.
     if (far & ~learning).sum() >= 5 or len(np.unique(known)) <= MOST_LEVELS:
         far &= learning
     return far

@@ -24,7 +24,8 @@ from cps_train.recipes.task import Task
 
 _MOST_ROWS, _MOST_CELLS = 100_000, 4_000_000
 _SAFETY = 4
-"""Limits aim at so many times fewer false alerts than the budget, since a plant outgrows its history."""
+"""Limits aim at this many times fewer false alerts than the budget, since a plant does things that its
+history lacks."""
 _FLAGS_AN_ALERT = 15
 """About so many records are flagged in a false alert."""
 _FEW_EVENTS = 4
@@ -102,7 +103,8 @@ class _Budget:
     def _to_leave_out(
         self, history: History, stretches: Sequence[Stretch], known: Mapping[int, Knowledge]
     ) -> list[Stretch]:
-        """Each would open an alert if it came again, so a field's stretches stay if they are too many."""
+        """The stretches to leave out. Each would open an alert if it came again, so a field keeps its
+        stretches if the budget cannot pay for them."""
         assert history.times is not None
         assert history.pace is not None
         moments = [moment for each in known.values() for moment in each.keep or ()]

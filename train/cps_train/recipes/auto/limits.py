@@ -22,7 +22,8 @@ BLOCKS = 40
 OUTLYING = 3
 """A peak stands out if it is so many times as high as an ordinary one."""
 _WANDERING = 0.85
-"""An error wanders if following it leaves less than this share of its deviation."""
+"""An error wanders if subtracting its moving average leaves less than this share of its standard
+deviation."""
 _CLEARANCE = 1.1
 """What must pass, such as a rounded value, stays under its limit by this factor."""
 
@@ -35,11 +36,12 @@ class Chart(NamedTuple):
     follows: bool = False
     """Its centre follows the seasons."""
     cancels: bool = False
-    """Rounding errs one way and then the other, as in a step, so that averages have less of it."""
+    """Rounding errors cancel from one record to the next, as they do in a step, so averages have less of
+    them."""
     bounded: bool = False
     """The error is a reading or a count, and not noise about a prediction, so its tolerance adds in full."""
     stretches: bool = True
-    """Its limits widen in a livelier season."""
+    """Its limits widen in a season with larger errors."""
 
 
 class Residuals(NamedTuple):
@@ -57,7 +59,7 @@ class Risk(NamedTuple):
     """What the budget means for one source's limits."""
 
     records: float
-    """A limit may be passed once in so many."""
+    """A limit may be passed once in this many records."""
     outliers: int
     """So many blocks of the history may hold a spike that would be flagged again."""
     margin: float = 1.0
@@ -78,7 +80,7 @@ def _restarted(averages: Floats, span: int) -> Floats:
 
 
 def block_peaks(values: Floats) -> Floats:
-    """The highest first. None is under 0."""
+    """The largest value in each block, the highest first. None is under 0."""
     peaks: Floats = np.maximum.reduceat(values, np.arange(BLOCKS) * len(values) // BLOCKS)
     return np.sort(peaks.clip(min=0))[::-1]
 
@@ -92,7 +94,7 @@ def return_level(peaks: Floats, blocks: float, bounded: bool) -> float:
         return float(peaks[count] + growth * np.mean(peaks[:count] - peaks[count]))
 
     # A mode that the plant is in only now and then looks like a heavy tail, but its peaks are level.
-    # Noise has level peaks by chance, so they say less of it.
+    # Noise can have level peaks by chance, so for noise the fit to the highest peaks counts double.
     fitted = min(by_highest(len(peaks) // 2), by_highest(len(peaks) // 8) * (1 if bounded else 2))
     # No fit overrules the history, where that has passed a level more often.
     return max(fitted, float(peaks[int(len(peaks) / max(blocks, 2))]))
@@ -101,7 +103,7 @@ def return_level(peaks: Floats, blocks: float, bounded: bool) -> float:
 def learn_limits(
     residuals: Residuals, learning: Mask, passing: Mask, risk: Risk, pace: float | None
 ) -> Limits:
-    """From the `learning` rows, and wide enough for the `passing` ones."""
+    """Limits that are learned from the `learning` rows, and are wide enough for the `passing` ones."""
     errors, chart, tolerance, centre = residuals
     known = ~np.isnan(errors)
     errors, learning, passing = errors[known], learning[known], passing[known]
@@ -119,7 +121,7 @@ def learn_limits(
     limits, scores = np.zeros((2, len(SPANS))), np.zeros(len(errors))
     room = math.inf
     for index, span in enumerate(SPANS):
-        # An average that has hardly forgotten its start says nothing of its peaks.
+        # With too few rows, an average still depends on its start, and its peaks mean nothing.
         if span not in chart.spans or (span > 1 and not (pace and len(errors) >= span * BLOCKS / 8)):
             continue
         averages, slack = average(errors, span), _CLEARANCE * tolerance / (span if chart.cancels else 1)
@@ -147,7 +149,8 @@ def learn_limits(
 
 
 def _is_plain_noise(errors: Floats) -> bool:
-    """Each is little like the last, and the kurtosis is nearer to a normal's 3 than to an exponential's 6."""
+    """Whether errors are hardly autocorrelated, with a kurtosis nearer to a normal's 3 than to an
+    exponential's 6."""
     variance = np.mean(errors**2)
     return bool(np.mean(np.diff(errors) ** 2) > variance and np.mean(errors**4) < 4.5 * variance**2)
 

@@ -112,7 +112,7 @@ class Proposals:
             yield Expectation("overdue", timetable, (index, idle))
 
     def _scaled(self, check: Expectation) -> Expectation:
-        """A reading may be harder to predict while it is lively, and livelier at a higher level."""
+        """Let a check's limits grow with a reading's recent volatility, or for `noise` with its level."""
         index = check.fields[0]
         if index >= self._gap or self._fields[index].role != "reading":
             return check
@@ -175,14 +175,14 @@ class Proposals:
         return ((inputs[likeness.argmax()],),) if likeness.max() > 0.8 else ()
 
     def _seen(self, index: int) -> list[Column]:
-        """What another field's prediction may use of this one."""
+        """The columns of this field that another field's prediction may use."""
         if not self._timed:
             return [index]
         past = ContextFeature("past_mean", index, 8)
         return [index, ContextFeature("before", index), ContextFeature("step", index), past]
 
     def _own(self, index: int) -> list[Column]:
-        """What its own may use, which is nothing of its present value."""
+        """The columns of this field that its own prediction may use. None has its present value."""
         seen = self._seen(index)
         return [seen[1], ContextFeature("past_step", index), seen[3]] if self._timed else []
 
@@ -218,7 +218,7 @@ class Proposals:
             for reading in readings:
                 for other in (None, *(each for each in near if self._overlap(reading, each))):
                     values = history[reading] - (0 if other is None else history[other])
-                    # A second field must earn its place.
+                    # A second field is used only if it makes the level clearly sharper.
                     blur = _blur(values[ends], values[rows]) + _SHARP / 10 * (other is not None)
                     if blur < best[0]:
                         best = blur, Prediction(reading, () if other is None else ((other,),), fitted=False)
@@ -226,7 +226,7 @@ class Proposals:
                 yield Expectation("threshold", best[1], (index, state))
 
     def _overlap(self, reading: int, other: int) -> bool:
-        """Only then may they be in the same unit."""
+        """Whether one field's range lies within the other's, which suggests that they have the same unit."""
         own, theirs = (self._samples[0].levels[index] for index in (reading, other))
         return (
             reading != other

@@ -117,7 +117,7 @@ def _is_cell_voltage(field: Field) -> bool:
 
 
 def _is_counter(field: Field, series: Sequence[Floats]) -> bool:
-    """It rises or pauses. It may dip by a tick, and falls further only in the rare reset."""
+    """A counter rises or pauses. It may dip by a tick, and falls further only in a rare reset."""
     steps = np.concatenate([np.diff(each) for each in series])
     rises = steps > 0
     if not rises.any():
@@ -129,7 +129,7 @@ def _is_counter(field: Field, series: Sequence[Floats]) -> bool:
     named = re.search("hour|hrs|run.?time|total|kwh|odometer|starts", field.name, re.IGNORECASE)
     if dips > RARE * rises.sum():
         return bool(named or rises.sum() - dips > 2 * MOST_LEVELS)
-    # So may one that is ramped from one value to another.
+    # A setpoint that is ramped from one value to another also rises for a while, and is no counter.
     ramped = re.search(r"set.?point|(^|[\W_])sp($|[\W_])|target", field.name, re.IGNORECASE)
     return bool(named or (not ramped and (rises.sum() >= 10 or (rises[1:] & rises[:-1]).any())))
 
@@ -161,7 +161,8 @@ def _is_discrete(field: Field, values: Floats) -> bool:
 
 
 def _is_angle(field: Field, series: Sequence[Floats]) -> bool:
-    """It keeps within one turn, and is named as a bearing or jumps from one end to the other both ways."""
+    """An angle keeps within one turn, and is named as a bearing or jumps from one end to the other both
+    ways."""
     turn, low, high = full_turn(field), field.low or 0, field.high or 0
     if low < -turn / 1.99 or high > 1.01 * turn or high - low > 1.01 * turn:
         return False

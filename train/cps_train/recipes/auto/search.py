@@ -14,9 +14,11 @@ from cps_train.recipes.auto.weights import FEWEST_ROWS, term_noise
 
 _MOST_TERMS, _ROWS_A_TERM = 10, 30
 _LEAST_GAIN = 0.02
-"""Of the variance that is still unexplained. With few rows, what chance alone would gain is more."""
+"""The share of the unexplained variance that a new term must explain. With few rows, the bar is what chance
+alone would gain."""
 _PLAIN_IS_BETTER = 0.8
-"""A bend or a product must gain this much more, since it holds less well beyond what training saw."""
+"""The gain of a bend or a product counts only this much, since it extrapolates less well than a plain
+term."""
 _KNOTS = (0.1, 0.25, 0.5, 0.75, 0.9, 0.97)
 _SHAPED = 4
 """So many of the best columns are also tried bent and in products."""
@@ -54,7 +56,7 @@ class Search:
             values = _centred(np.stack([self._values[column] for column in view], axis=1))
             values /= np.linalg.norm(values, axis=2, keepdims=True) + 1e-300
             likeness = np.maximum(likeness, np.mean([np.abs(each @ each.T) for each in values], axis=0))
-        # The fewer for each, the more there are: the time that a fit takes grows with their product.
+        # With more fields each gets fewer candidates, since the time of a fit grows with their product.
         most = max(NEIGHBOURS // 5, NEIGHBOURS * NEIGHBOURS // count)
         return list(np.argsort(-likeness, axis=1, kind="stable")[:, :most])
 

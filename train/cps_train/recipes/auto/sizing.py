@@ -16,7 +16,8 @@ _SHAPES = ((4, True), (8, True), (16, False), (32, False))
 """Leaves, and whether the trees are cautious."""
 _ROUNDS = (4, 8, 12, 16, 24, 32, 40, 48, 56, 64, 80, 96, 128, 192)
 _TOLERANCE = 0.02
-"""At 5%, a stock LightGBM did better than the size that was chosen."""
+"""How much worse than the best a smaller model may be. At 5%, a stock LightGBM did better than the size that
+was chosen."""
 
 
 @dataclass(frozen=True)

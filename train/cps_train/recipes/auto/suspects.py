@@ -33,7 +33,7 @@ class Stretch:
 
 
 def find_stretches(history: History, residuals: Mapping[Expectation, Residuals]) -> list[Stretch]:
-    """Those in which an error is far beyond the peak that three quarters of the blocks keep under."""
+    """The stretches in which an error is far beyond the peak that three quarters of the blocks keep under."""
     outlying: dict[int, Mask] = {}
     frozen = np.zeros(len(history), dtype=bool)
     for check, own in residuals.items():
@@ -66,7 +66,8 @@ def follows_a_setting(stretch: Stretch, history: History) -> bool:
 
 
 def passed(stretches: Sequence[Stretch], count: int) -> Iterator[Stretch]:
-    """Without those that go on, with short breaks, to the last row: they may show the plant as it now is."""
+    """The stretches that are over. One that goes on to the last row, with short breaks, may show the plant as
+    it now is."""
     for each in reversed(stretches):
         if each.frozen or count - each.rows.stop > 2 * (each.rows.stop - each.rows.start):
             yield each
@@ -75,7 +76,7 @@ def passed(stretches: Sequence[Stretch], count: int) -> Iterator[Stretch]:
 
 
 def rows_of(stretches: Iterable[Stretch], count: int) -> Mask:
-    """With their edges, where the trouble was setting in or dying away."""
+    """The rows of these stretches, with the edges where the trouble was setting in or dying away."""
     rows = np.zeros(count, dtype=bool)
     for each in stretches:
         rows[max(each.rows.start - _WINDOW, 0) : each.rows.stop + _WINDOW] = True

@@ -101,7 +101,8 @@ def choose_decision(
 
 
 def _price_of_false_alarms(costs: Floats, plain: _Beliefs, varied: _Beliefs, allowance: Allowance) -> float:
-    """As a multiple of their cost. It is cut only so far as untidy traffic stays within the budget too."""
+    """The factor on the cost of a false alarm. It is lowered only so far as late, lost or rounded traffic
+    stays within the budget too."""
     threshold = choose_threshold(plain.evidence(costs), plain.labels, allowance)
     if len(untidy := varied.evidence(costs)[varied.labels == NORMAL]):
         threshold = max(threshold, min(0.0, float(np.quantile(untidy, 1 - allowance.share))))

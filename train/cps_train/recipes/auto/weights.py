@@ -81,7 +81,8 @@ def fit_scale(column: Floats, errors: Floats, presumed: bool) -> float:
 
 
 def term_noise(term: Term, history: History) -> float:
-    """Counting it keeps a fit from resting on the last decimals, which live values may not have."""
+    """A term's rounding error. As a ridge penalty, it keeps a fit from relying on decimals that live values
+    may lack."""
 
     def noise(factor: Factor) -> float:
         return history.noise(column_of(factor))
