@@ -94,7 +94,7 @@ def return_level(peaks: Floats, blocks: float, bounded: bool) -> float:
         return float(peaks[count] + growth * np.mean(peaks[:count] - peaks[count]))
 
     # A mode that the plant is in only now and then looks like a heavy tail, but its peaks are level.
-    # Noise can have level peaks by chance, so for noise the fit to the highest peaks counts double.
+    # Noise can have level peaks by chance, so for noise the fit to the highest peaks is doubled first.
     fitted = min(by_highest(len(peaks) // 2), by_highest(len(peaks) // 8) * (1 if bounded else 2))
     # No fit overrules the history, where that has passed a level more often.
     return max(fitted, float(peaks[int(len(peaks) / max(blocks, 2))]))
