@@ -1,5 +1,7 @@
 import pytest
 
+from tests.edge.gateway.ordering import Site
+
 
 @pytest.fixture
 def gateway(start_edge, model, tmp_path_factory):
@@ -14,3 +16,8 @@ def gateway(start_edge, model, tmp_path_factory):
         return edge
 
     return start
+
+
+@pytest.fixture
+def site(broker, gateway, site_key, tmp_path, model):
+    return Site(broker, gateway, site_key, tmp_path, model)
