@@ -7,7 +7,7 @@ import pytest
 
 import cps_train  # noqa: F401  Turns telemetry off before any test imports onnxruntime.
 
-pytest_plugins = ["tests.brokers", "tests.orders", "tests.plant", "tests.site"]
+pytest_plugins = ["tests.brokers", "tests.orders", "tests.plant", "tests.shared", "tests.site"]
 
 # Times with no zone are read in the desktop's, here and in the commands that tests start.
 os.environ["TZ"] = "UTC"

@@ -1,6 +1,7 @@
 """A small simulated tank and models of it."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -70,12 +71,13 @@ def gateway_results(model, table, topic="sensors/tank"):
 
 
 @pytest.fixture(scope="session")
-def model(tmp_path_factory):
+def model(shared_folder):
     """The file of a model that judges each record alone."""
-    return train(tank().drop(columns="timestamp"), tmp_path_factory.mktemp("model"))
+    return shared_folder("tank", partial(train, tank().drop(columns="timestamp"))) / "model.onnx"
 
 
 @pytest.fixture(scope="session")
-def context_model(tmp_path_factory):
+def context_model(shared_folder):
     """The file of a model with context, which knows `replay` too. It expects a record a second."""
-    return train(tank(4000, attacks=("tamper", "spoof", "replay")), tmp_path_factory.mktemp("context"))
+    history = tank(4000, attacks=("tamper", "spoof", "replay"))
+    return shared_folder("context", partial(train, history)) / "model.onnx"

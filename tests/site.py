@@ -42,7 +42,10 @@ def fit_and_export(folder, *arguments):
 
 
 @pytest.fixture(scope="session")
-def site_model(tmp_path_factory):
+def site_model(shared_folder):
     """Its run is beside it, in `run`."""
-    folder = tmp_path_factory.mktemp("site")
-    return fit_and_export(folder, write(folder / "site.jsonl", site_after_history()[1]))
+
+    def fit(folder):
+        fit_and_export(folder, write(folder / "site.jsonl", site_after_history()[1]))
+
+    return shared_folder("site", fit) / "model.onnx"

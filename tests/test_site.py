@@ -22,8 +22,6 @@ from tests.edge.monitor.rig import Rig, told
 from tests.plant import START, tank
 from tests.site import DAY, HOUR, LIVE, fit_and_export, later, site_after_history, write
 
-pytestmark = pytest.mark.xdist_group("site")
-
 
 def payload(sample):
     return {"timestamp": sample.time, **sample.readings}

@@ -18,13 +18,15 @@ never_while = { source = "tank", field = "level", above = { source = "tank", fie
 
 
 @pytest.fixture(scope="session")
-def works(tmp_path_factory):
+def works(shared_folder):
     """A folder with the history, its run and the model."""
-    folder = tmp_path_factory.mktemp("waterworks")
-    (folder / "plant.toml").write_text(RULE)
-    log = write_log(folder / "site.jsonl", Waterworks().run(HISTORY))
-    fit_and_export(folder, log, "--config", folder / "plant.toml")
-    return folder
+
+    def fit(folder):
+        (folder / "plant.toml").write_text(RULE)
+        log = write_log(folder / "site.jsonl", Waterworks().run(HISTORY))
+        fit_and_export(folder, log, "--config", folder / "plant.toml")
+
+    return shared_folder("waterworks", fit)
 
 
 @pytest.fixture(scope="session")

@@ -9,10 +9,13 @@ from tests.site import fit_and_export
 
 
 @pytest.fixture(scope="session")
-def planned_model(tmp_path_factory):
+def planned_model(shared_folder):
     """Fitted on a log with no config. Its log and its run are beside it."""
-    folder = tmp_path_factory.mktemp("logged")
-    return fit_and_export(folder, write_log(folder / "site.jsonl", traffic(0, HISTORY)))
+
+    def fit(folder):
+        fit_and_export(folder, write_log(folder / "site.jsonl", traffic(0, HISTORY)))
+
+    return shared_folder("logged", fit) / "model.onnx"
 
 
 @pytest.fixture

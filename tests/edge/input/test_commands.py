@@ -17,8 +17,6 @@ from tests.brokers import wait_for
 
 VERDICTS = "cps/+/verdicts/#"
 
-pytestmark = pytest.mark.xdist_group("input-commands")
-
 
 def fitted(recording, folder):
     assert train(["fit", str(recording), "--jobs", "1", "-o", str(folder / "run")]) == 0

@@ -20,8 +20,6 @@ FULL = bool(os.environ.get("CPS_FULL"))
 VERDICTS = "cps/+/verdicts/#"
 BROKER_QUEUE = 1000
 
-pytestmark = pytest.mark.xdist_group("gas-pipelines")
-
 
 def trained(folder, which, *arguments):
     """A model file, and a recording of held-out rows."""

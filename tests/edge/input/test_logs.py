@@ -18,8 +18,6 @@ from cps_train.cli.main import main as train
 from tests.brokers import program, wait_for
 from tests.edge.input.logged_site import HISTORY, log_lines, time_of, traffic, write_log
 
-pytestmark = pytest.mark.xdist_group("logged-site")
-
 LINES = log_lines(traffic(HISTORY, HISTORY + 30))
 TEXT = b"".join(LINES)
 SAVED = {

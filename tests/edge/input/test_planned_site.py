@@ -12,8 +12,6 @@ from tests.brokers import wait_for
 from tests.edge.input.feeding import Planned
 from tests.edge.input.logged_site import HISTORY, SIEMENS, time_of, traffic, write_log
 
-pytestmark = pytest.mark.xdist_group("logged-site")
-
 ONSET = time_of(HISTORY + 20)
 
 

@@ -10,8 +10,6 @@ from cps_train.cli.main import main as train
 from tests.brokers import wait_for
 from tests.edge.input.logged_site import HISTORY, fan_node, fan_values, time_of
 
-pytestmark = pytest.mark.xdist_group("logged-site")
-
 VERDICTS, ERRORS = "cps/+/verdicts/#", "cps/+/errors"
 EXAMPLE = Path(__file__).parents[3] / "examples/gateway/mosquitto.conf"
 

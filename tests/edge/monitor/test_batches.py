@@ -10,8 +10,6 @@ from cps_train.demo.site import ATTACKS, Event
 from tests.edge.monitor.rig import Rig
 from tests.site import DAY, HOUR, LIVE, later
 
-pytestmark = pytest.mark.xdist_group("site")
-
 
 def untidy(seed):
     """Attacks, outages, bad clocks, rejections, junk, and devices that come, go and change their kind."""

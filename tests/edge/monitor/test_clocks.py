@@ -9,8 +9,6 @@ from cps_train.demo.site import COLD_STORE, SKID
 from tests.edge.monitor.rig import Rig, told
 from tests.site import DAY, HOUR, LIVE, later
 
-pytestmark = pytest.mark.xdist_group("site")
-
 
 @pytest.fixture
 def watch(site_model):

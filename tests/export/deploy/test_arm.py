@@ -11,8 +11,6 @@ from cps_train.recipes import RECIPES
 from tests.export.deploy.systems import call, labels
 from tests.plant import tank, train
 
-pytestmark = pytest.mark.xdist_group("deploy")
-
 
 @pytest.fixture(scope="module")
 def package(package_index, context_model, tmp_path_factory):

@@ -22,8 +22,6 @@ from tests.export.deploy.systems import (
     stock_image,
 )
 
-pytestmark = pytest.mark.xdist_group("deploy")
-
 ODD = "#a: \"b' $(c) `d`;\\é🏭 "
 PROFILES = "/etc/NetworkManager/system-connections"
 # From the test vectors of IEEE 802.11i.

@@ -13,8 +13,6 @@ from tests.brokers import program
 from tests.export.deploy.systems import DebianRoot, call, labels
 from tests.plant import tank
 
-pytestmark = pytest.mark.xdist_group("deploy")
-
 CHECKOUT = Path(__file__).parents[3]
 TRAINING = {
     "imbalanced-learn",

@@ -19,8 +19,6 @@ from cps_train.cli.main import main
 from tests import windows
 from tests.export.deploy.systems import call
 
-pytestmark = pytest.mark.xdist_group("deploy")
-
 CHECKED = metadata.version("onnxruntime")
 EXAMPLES = Path(__file__).parents[3] / "examples"
 SETTINGS = "usr/share/cps-edge/settings"

@@ -18,8 +18,6 @@ from cps_train.runs.fit import Settings, fit_run
 
 ATTACKS = ("replay", "flooding")
 
-pytestmark = pytest.mark.xdist_group("untidy")
-
 
 def chance(rows):
     return np.random.default_rng(0).random(len(rows))
