@@ -4,6 +4,8 @@ LOWEST ?= .venv/lowest
 # It pins an old paho-mqtt, which the tests' use of its payload classes does not need.
 SPARKPLUG := pysparkplug==0.6.1
 export ORT_DISABLE_TELEMETRY := 1
+# The tests start hundreds of processes, and each would compile our code again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo console test lint lowest clean
 

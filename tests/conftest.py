@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import time
@@ -13,6 +14,34 @@ pytest_plugins = ["tests.brokers", "tests.orders", "tests.plant", "tests.shared"
 os.environ["TZ"] = "UTC"
 if hasattr(time, "tzset"):
     time.tzset()
+
+# The test workers already fill the cores. Tests of parallel work ask for it with `--jobs 2`.
+os.environ |= {"OMP_NUM_THREADS": "1", "LOKY_MAX_CPU_COUNT": "1"}
+
+LONGEST_FIRST = (
+    "export/deploy/test_arm.py",
+    "train/test_paper_recipes.py",
+    "edge/gateway/test_delivery.py",
+    "test_site.py",
+    "export/deploy/test_install.py",
+    "test_tutorial.py",
+    "train/test_demo.py",
+    "console/",
+    "edge/gateway/",
+    "train/test_update.py",
+    "train/",
+    "",
+)
+"""Each worker takes a whole file at a time. A long one that started last would leave the others idle."""
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        name = item.nodeid.removeprefix("tests/")
+        return next(number for number, start in enumerate(LONGEST_FIRST) if name.startswith(start))
+
+    items.sort(key=rank)
+    gc.freeze()  # Or each full garbage collection goes through all the libraries and tests again.
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlencode
 
 from bs4 import BeautifulSoup
+from jinja2 import MemcachedBytecodeCache
 from werkzeug.serving import make_server
 
 from cps_train.console.console import Console
@@ -23,6 +24,15 @@ ALERTS, STATUS, LISTING, EVIDENCE = (
     f"cps/gw/{each}" for each in ("alerts", "status", "incidents", "evidence")
 )
 STARTED, ENDED = "2027-03-01T12:00:00.000Z", "2027-03-01T12:30:00.000Z"
+
+
+class Memory(dict):
+    """As much of a memcached client as Jinja needs to keep compiled templates."""
+
+    set = dict.__setitem__
+
+
+COMPILED_TEMPLATES = MemcachedBytecodeCache(Memory())
 
 
 def alert(incident="a1", state="open", **changes):
@@ -58,7 +68,7 @@ class Rig:
             load_settings(None, {"broker": broker.url, "database": str(folder / "console.db"), **settings})
         )
         self.app = create_app(self.console, password)
-        self.app.testing = True
+        self.app.testing, self.app.jinja_env.bytecode_cache = True, COMPILED_TEMPLATES
         self.client = self.app.test_client()
         workers = [self.console.subscriber, *self.console.notifier.channels]
         self._threads = [threading.Thread(target=each.run, args=(self._stop,)) for each in workers]

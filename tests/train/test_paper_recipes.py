@@ -181,6 +181,7 @@ def test_pso_svm_on_gas_2014(real_data):
 
 def test_bdt_svm_on_kdd99(real_data):
     train, test = real_data / "kdd99/kddcup.data_10_percent.gz", real_data / "kdd99/corrected.gz"
-    run = fit_run(load_dataset([train], read_preset("kdd99"), test=[test]), Settings("bdt-svm"))
+    dataset = load_dataset([train], read_preset("kdd99"), test=[test])
+    run = fit_run(dataset, Settings("bdt-svm", options=SMALL_SWARM))
     assert run.summary.evaluation.figures.rows == 311_029
     assert accuracy(run) >= 0.91

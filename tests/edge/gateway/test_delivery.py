@@ -39,6 +39,16 @@ from cps_edge.mqtt.outbox import Outbox
 answered, count = Outbox.answered, itertools.count()
 Outbox.answered = lambda *args: os.kill(os.getpid(), 9) if next(count) == 300 else answered(*args)
 """
+NOTING_ARRIVALS = """
+import json
+from cps_edge.mqtt.session import Session
+deliver = Session._deliver
+def noting(self, message, *rest):
+    if message.topic == "sensors/tank":
+        print(json.loads(message.payload)["id"], self.counters["connections"], flush=True)
+    deliver(self, message, *rest)
+Session._deliver = noting
+"""
 
 
 @pytest.fixture(params=BROKERS, ids=lambda each: f"{each[0].__name__.lower()}-{each[1]}")
@@ -109,12 +119,17 @@ def records(peer):
 
 
 def test_a_burst_at_a_stopped_gateway_is_scored_in_order_or_its_loss_is_told(broker, start, peer):
-    burst(broker, start().online(), 5000, qos=1)
+    edge = start(launcher=patched(NOTING_ARRIVALS)).online()
+    burst(broker, edge, 5000, qos=1)
     overflows = isinstance(broker, Mosquitto) and broker.protocol == "3.1.1"
     wait_for(lambda: overflows or (len(peer.messages) >= 5000 and len(set(records(peer))) == 5000))
-    counters, scored = catch_up(peer), records(peer)
-    lost = 5000 - len(set(scored))
-    assert list(dict.fromkeys(scored)) == list(range(5000 - lost))
+    counters, scored = catch_up(peer), list(dict.fromkeys(records(peer)))
+    lost = 5000 - len(scored)
+    arrivals = [tuple(map(int, line.split())) for line in edge.stdout.splitlines()]
+    assert scored == list(dict.fromkeys(number for number, _ in arrivals))
+    # After a reconnect, aedes sends new messages in between those that it has kept.
+    mixed = isinstance(broker, Aedes) and any(connection > 1 for _, connection in arrivals)
+    assert (sorted(scored) if mixed else scored) == list(range(5000 - lost))
     if overflows:
         # Its queue holds 1,000.
         assert min(lost, counters["dropped_by_broker"]) > 0

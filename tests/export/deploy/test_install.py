@@ -1,13 +1,18 @@
 """Installing outside the checkout, as a user would, and doing the main job there."""
 
 import json
+import shutil
 import sys
+import sysconfig
 import venv
+from importlib import metadata
 from pathlib import Path
 from urllib.parse import quote
 from zipfile import ZipFile
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.brokers import program
 from tests.export.deploy.systems import DebianRoot, call, labels
@@ -26,6 +31,18 @@ TRAINING = {
 }
 
 
+def needed_by(requirement):
+    """The names of its own distribution and of all that pip would install with it."""
+    wanted = [Requirement(requirement)]
+    for each in wanted:
+        for need in map(Requirement, metadata.requires(each.name) or ()):
+            applies = not need.marker or any(need.marker.evaluate({"extra": e}) for e in {"", *each.extras})
+            need.marker = None
+            if applies and need not in wanted:
+                wanted.append(need)
+    return {canonicalize_name(each.name) for each in wanted}
+
+
 class Environment:
     def __init__(self, folder):
         self.folder = folder
@@ -33,6 +50,15 @@ class Environment:
 
     def pip(self, *arguments):
         return call(sys.executable, "-m", "pip", "--python", self.folder / "venv/bin/python", *arguments)
+
+    def borrow(self, requirement):
+        """Copy in, with their byte-code, the libraries here that `requirement` needs, and no others."""
+        target = Path(sysconfig.get_path("purelib", vars={"base": self.folder / "venv"}))
+        for name in needed_by(requirement) - {"cps-detect"}:
+            for file in metadata.files(name):
+                if ".." not in file.parts and "tests" not in file.parts and file.locate().exists():
+                    (target / file).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy2(file.locate(), target / file)
 
     def install(self, requirement):
         self.pip("uninstall", "--yes", "cps-detect")
@@ -52,8 +78,10 @@ def wheel(package_index, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def desktop(package_index, tmp_path_factory):
-    """Shared, so that the training libraries are fetched once. Each test puts its own cps-detect in it."""
-    return Environment(tmp_path_factory.mktemp("desktop"))
+    """It has only what the `train` extra asks for. Each test puts its own cps-detect in it."""
+    desktop = Environment(tmp_path_factory.mktemp("desktop"))
+    desktop.borrow("cps-detect[train]")
+    return desktop
 
 
 def test_the_wheel_holds_every_module_and_data_file(wheel):

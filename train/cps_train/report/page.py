@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -29,17 +30,7 @@ def write_report(
     manifest: Manifest | None = None,
 ) -> None:
     """`kinds` were fitted just now. The `manifest` also has those that an update left as they were."""
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        percent=words.percent, number=words.number, duration=format_duration, time=format_time
-    )
-    environment.filters["listing"] = listing
+    environment = _environment()
     all_kinds = manifest.kinds if manifest else [kind for kind, _ in kinds]
     plan, commands = (manifest.plan, manifest.commands) if manifest else (None, ())
     sections = [Markup(environment.get_template("kind.html").render(_about(*each))) for each in kinds]
@@ -56,6 +47,22 @@ def write_report(
         plan=plan and {"headings": HEADINGS, "rows": plan_table(plan), "summary": plan_summary(plan)},
     )
     path.write_text(page, encoding="utf-8", errors="replace")
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        percent=words.percent, number=words.number, duration=format_duration, time=format_time
+    )
+    environment.filters["listing"] = listing
+    return environment
 
 
 def _about(kind: Kind, summary: Summary) -> dict[str, object]:
