@@ -118,7 +118,7 @@ def test_an_install_does_the_main_job(source, desktop, wheel, recording, broker,
     found = desktop.run("python", "-c", "import cps_edge; print(cps_edge.__file__)").stdout
     assert Path(found).is_relative_to(desktop.folder)
 
-    tank(1500).to_csv(desktop.folder / "history.csv", index=False)
+    tank(1500).drop(columns="timestamp").to_csv(desktop.folder / "history.csv", index=False)
     model = desktop.folder / f"{source}.onnx"
     desktop.run("cps-train", "fit", "history.csv", "--label", "state", "--jobs", 1, "-o", source)
     desktop.run("cps-train", "export", source, "--onnx", "-o", model)
