@@ -20,7 +20,6 @@ from cps_edge.model.commands import CommandTopic
 from cps_edge.model.manifest import FORMAT, METADATA_KEY, Kind, Manifest, SelfTest
 from cps_edge.model.parsing import parse_manifest
 from cps_edge.model.session import DEVIATIONS, PROBABILITIES, Model, disagreeing_rows
-from cps_export.convert import stages_of
 from cps_export.graph import Graph
 from cps_export.probes import probe_rows
 from cps_export.site_graph import join_graphs, split_graphs
@@ -105,6 +104,9 @@ def freeze(classifier: Any, kind: Kind, rows: Floats, normal: Any = None) -> Fro
     a column for each of the kind's classes, in their order. `normal.transform` takes rows and a baseline's
     parameters.
     """
+    # Only here, since checking a stored model needs neither scikit-learn nor LightGBM, which load slowly.
+    from cps_export.convert import stages_of
+
     parameters = next(iter(kind.baselines.values()), kind.default).parameters
     methods = {PROBABILITIES: classifier.predict_proba}
     stages = {PROBABILITIES: stages_of(classifier)}

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import lfilter
 
 from cps_edge.arrays import Floats, Indices, Mask
+from cps_train.data.averages import moving_average
 
 FOLDS = 5
 FEWEST_ROWS = 150
@@ -64,7 +64,7 @@ def fit_linear(inputs: Floats, target: Floats, stretches: Indices, span: int) ->
     if len(rows) < FEWEST_ROWS:
         return None
     table = np.column_stack([inputs, target])[rows]
-    centred = _averaged(_without_drift(table, stretches[rows]), span)
+    centred = moving_average(_without_drift(table, stretches[rows]), span)
     scales = centred.std(axis=0).clip(1e-30)
 
     def solve(which: Mask) -> tuple[Floats, float]:
@@ -128,15 +128,10 @@ def _select(
     return chosen, np.maximum(held[:, -1, -1], floor)
 
 
-def _averaged(table: Floats, span: int) -> Floats:
-    averages: Floats = lfilter([1 / span], [1, 1 / span - 1], table, axis=0)
-    return averages
-
-
 def _standardised(table: Floats, stretches: Indices, span: int) -> Floats:
     """A missing value counts as an average one, so a witness that is often away predicts poorly."""
     table = _without_drift(table, stretches)
-    table = _averaged(table.clip(-(far := _WILD * table.std(axis=0)), far), span)
+    table = moving_average(table.clip(-(far := _WILD * table.std(axis=0)), far), span)
     standardised: Floats = table / table.std(axis=0).clip(1e-30)
     return standardised
 

@@ -15,7 +15,7 @@ from cps_train.evaluation.assess import Evaluation
 from cps_train.evaluation.charts import Bars, Curve, Tree
 from cps_train.evaluation.summary import Summary
 from cps_train.plan.words import HEADINGS, plan_summary, plan_table
-from cps_train.report import plots, words
+from cps_train.report import words
 from cps_train.report.commands import commands_summary, topic_words
 from cps_train.report.coverage import METHOD, OTHER_SORTS, covered, size_and_delay
 from cps_train.report.neighbours import Vouching
@@ -66,6 +66,8 @@ def _environment() -> Environment:
 
 
 def _about(kind: Kind, summary: Summary) -> dict[str, object]:
+    from cps_train.report import plots  # Only here, since matplotlib loads slowly.
+
     incidents = summary.evaluation.incidents
     attacks = incidents.attack_spans if incidents else []
     return {

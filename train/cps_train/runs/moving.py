@@ -2,10 +2,10 @@
 
 import numpy as np
 from msgspec.structs import replace
-from scipy.signal import lfilter
 
 from cps_edge.arrays import Floats
 from cps_edge.model.manifest import SPANS, Baseline, Limits
+from cps_train.data.averages import moving_average
 
 FEWEST_RECORDS = 10
 _NOTABLE = 0.5
@@ -32,7 +32,7 @@ def centred(limits: Limits, errors: Floats) -> Limits:
 
 def widened(limits: Limits, errors: Floats) -> Limits:
     """A limit that their averages pass moves beyond them, by as much again."""
-    averages = [lfilter([1 / span], [1, 1 / span - 1], errors - limits.centre) for span in SPANS]
+    averages = [moving_average(errors - limits.centre, span) for span in SPANS]
 
     def side(reaches: tuple[float, ...], sign: int) -> tuple[float, ...]:
         furthest = ((sign * each).max().item() for each in averages)

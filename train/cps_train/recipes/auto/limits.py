@@ -10,12 +10,12 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import lfilter
 
 from cps_edge.arrays import Floats, Mask
 from cps_edge.detect.precision import significant
 from cps_edge.input.clock import DAY
 from cps_edge.model.manifest import MOST_HEADROOM, SPANS, Limits
+from cps_train.data.averages import moving_average
 
 BLOCKS = 40
 """A history is cut into so many blocks, and each gives one peak."""
@@ -68,7 +68,7 @@ class Risk(NamedTuple):
 
 def average(errors: Floats, span: float, start: float = 0.0) -> Floats:
     """The EWMA, as the gateway keeps it."""
-    return lfilter([1 / span], [1, 1 / span - 1], errors - start) + start if span > 1 else errors
+    return moving_average(errors - start, span) + start if span > 1 else errors
 
 
 def _restarted(averages: Floats, span: int) -> Floats:
