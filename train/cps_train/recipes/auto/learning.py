@@ -70,6 +70,8 @@ class _Budget:
 
     def __init__(self, task: Task, share: float, sources: int, several: bool) -> None:
         self._per_day, self._share = max(task.budget.false_alerts_per_day, 1e-6), share
+        self._part = self._per_day / max(task.site_alerts_per_day, 1e-6) / sources
+        """Each source's part of the site."""
         self._sources, self._several, self._zone = sources, several, ZoneInfo(task.timezone or "UTC")
         self.suspects: list[Suspect] = []
 
@@ -93,9 +95,10 @@ class _Budget:
         if left_out:
             rows = rows_of(left_out, len(history))
             learner, passing = SourceLearner(history.without(rows), checks, ignored), passing[~rows]
-        # Both budgets count: that of alerts, and that of the records which each alert's scores flag.
+        # Both budgets count: that of alerts, and that of the time for which any source is flagged. So ten
+        # devices with one field each get the limits of one device with ten.
         records_an_alert = DAY / history.pace * self._sources / self._per_day
-        records = _SAFETY * records_an_alert + _FLAGS_AN_ALERT / self._share
+        records = _SAFETY * records_an_alert + _FLAGS_AN_ALERT / (self._share * self._part)
         return learner.learn(
             Risk(learner.charts * records, min(2, int(len(history) / records_an_alert))), passing
         )
