@@ -8,7 +8,7 @@ import pytest
 from scipy.signal import lfilter
 
 from cps_edge.model.session import Model
-from cps_train.recipes.auto.limits import BLOCKS, return_level
+from cps_train.recipes.auto.limits import BLOCKS, Chart, Residuals, Risk, learn_limits, return_level
 from tests.plant import START, train
 from tests.train.auto.plants import TROUBLE, Gateway, opened
 
@@ -114,3 +114,23 @@ def test_noise_may_grow_with_the_level(tmp_path):
     model = train(analyser(20 + 3 * np.sin(np.arange(1000) / 60), 0), tmp_path)
     flags, _ = Gateway(model).send(analyser(np.geomspace(20, 120, 2000), 1))
     assert flags.mean() < 0.01
+
+
+def test_a_device_gets_wider_limits_on_a_site_whose_other_devices_may_be_flagged_too(tmp_path):
+    def widths(devices):
+        history = pd.concat([well(700, 0, 3600).assign(_source=f"well{at}") for at in range(devices)])
+        kind = Model.load(
+            train(history, tmp_path / str(devices), "--false-alerts-per-day", "100")
+        ).manifest.kind
+        pairs = zip(kind.checks, kind.baselines["well0"].limits, strict=True)
+        return np.array([own.above[0] for check, own in pairs if check.kind == "dynamics"])
+
+    assert (widths(6) > 1.05 * widths(1)).all()
+
+
+def test_an_error_at_rest_is_well_inside_the_limits_of_averages_that_a_spike_has_skewed():
+    errors, everywhere = np.zeros(4000), np.ones(4000, dtype=bool)
+    errors[2000] = 100
+    residuals = Residuals(errors, Chart(cancels=True), 0.001)
+    limits = learn_limits(residuals, everywhere, ~everywhere, Risk(10_000, 0), 60)
+    assert limits.centre <= min(limits.below[1:]) / 2

@@ -119,7 +119,7 @@ def learn_limits(
 
     plain = risk.margin == 1 and not chart.bounded and _is_plain_noise(errors[learning])
     limits, scores = np.zeros((2, len(SPANS))), np.zeros(len(errors))
-    room = math.inf
+    room, resting = math.inf, float(np.median(errors[learning]))
     for index, span in enumerate(SPANS):
         # With too few rows, an average still depends on its start, and its peaks mean nothing.
         if span not in chart.spans or (span > 1 and not (pace and len(errors) >= span * BLOCKS / 8)):
@@ -135,6 +135,10 @@ def learn_limits(
             level = return_level(peaks**power, risk.records * BLOCKS / learning.sum(), chart.bounded)
             level = risk.margin * level ** (1 / power)
             level = max(level, _CLEARANCE * (side * averages[passing]).max(initial=0))
+            if span > 1:
+                # A rare spike pulls the centre from where the error rests. An average must come back to well
+                # inside its limit, or it would take long to pass it.
+                level = max(level, 2 * side * resting)
             limit = limits[max(side, 0), index] = level + slack if chart.bounded else math.hypot(level, slack)
             room = min(room, limit / max(peaks[0], limit / 10))
             scores = np.maximum(scores, side * averages / limit)
