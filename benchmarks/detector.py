@@ -99,13 +99,32 @@ def pca(history):
     return lambda values: q(values) > limit
 
 
+def runs_of(flags):
+    rows = np.flatnonzero(flags)
+    return np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+
+
+def etaf1(flags, truth):
+    """Hwang et al., SAC 2022. An alarm counts if half of it is in attacks, and an attack if 1% has one."""
+    attacks, alarms = runs_of(truth), runs_of(flags)
+    overlaps = np.array([[np.isin(alarm, attack).sum() for alarm in alarms] for attack in attacks])
+    attacked, alarmed = (np.array([len(run) for run in each]) for each in (attacks, alarms))
+    for _ in alarms:
+        overlaps[overlaps.sum(axis=1) < 0.01 * attacked] = 0
+        overlaps[:, overlaps.sum(axis=0) < 0.5 * alarmed] = 0
+    found, right = overlaps.sum(axis=1) / attacked, overlaps.sum(axis=0) / alarmed
+    recall = np.mean((found > 0) + found) / 2
+    precision = np.average((right > 0) + right, weights=np.sqrt(alarmed)) / 2
+    return 2 * precision * recall / (precision + recall or 1)
+
+
 def contest_score(flags, truth):
-    """BATADAL's S: the mean of a score for the delays and the balanced accuracy."""
-    attacks = np.split(np.flatnonzero(truth), np.flatnonzero(np.diff(np.flatnonzero(truth)) > 1) + 1)
-    delays = [flags[rows].argmax() / len(rows) if flags[rows].any() else 1 for rows in attacks]
+    """BATADAL's S is the mean of a score for the delays and the balanced accuracy."""
+    delays = [flags[rows].argmax() / len(rows) if flags[rows].any() else 1 for rows in runs_of(truth)]
     positives, negatives = flags[truth].mean(), 1 - flags[~truth].mean()
     score = (1 - np.mean(delays) + (positives + negatives) / 2) / 2
-    return {"S": score, "true positive rate": positives, "true negative rate": negatives}
+    rates = {"true positive rate": positives, "true negative rate": negatives}
+    return {"S": score, "eTaF1": etaf1(flags, truth), **rates}
 
 
 def batadal(folder, scratch, seed):

@@ -21,7 +21,12 @@ from cps_train.evaluation.tampering import Stretch
 
 RECORDS, APART = 40, 300
 FAULT_STARTS = 160
-HISTORY_ENDS = {"ETTh1": "2017-01-01", "house": "2016-02-08", "turbine": "2011-03-01"}
+HISTORY_ENDS = {
+    "ETTh1": "2017-01-01",
+    "house": "2016-02-08",
+    "turbine": "2011-03-01",
+    "districts": "2021-10-01",
+}
 
 
 def tennessee_eastman(folder, scratch, seed):
