@@ -2,8 +2,8 @@
 
     python benchmarks/large_site.py site.log [--devices 1000] [--days 7]
 
-Each device reports once a minute, by its own clock. A loop of four follows one wandering demand, so they vouch
-for each other and for no other loop.
+Each device reports once a minute, by its own clock. A loop of four follows one wandering demand, so they
+vouch for each other and for no other loop.
 """
 
 import argparse
