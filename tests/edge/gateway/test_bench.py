@@ -5,6 +5,7 @@ import pytest
 from cps_edge.cli.main import main
 from cps_edge.tools.bench.machine import board_name, throttling
 from tests.edge.gateway.rig import normal
+from tests.stored.test_stored_site import MODEL, SITE
 
 
 @pytest.fixture
@@ -50,6 +51,13 @@ def test_records_that_get_no_verdict_are_not_measured(bench, tmp_path):
     path.write_text('{"other": 1}\n')
     status, _, err = bench("--records", path)
     assert (status, "not every record suits this model" in err) == (1, True)
+
+
+@pytest.mark.parametrize("records", [(), ("--records", SITE / "log.jsonl")], ids=["made up", "from a log"])
+def test_a_site_of_several_kinds_with_a_plan_is_measured(records, broker, capsys):
+    flags = ["--model", MODEL, "--seconds", 0.1, "--broker", broker.url, "--json", *records]
+    assert main(["bench", *map(str, flags)]) == 0
+    assert list(json.loads(capsys.readouterr().out)["stages"]) == ["inference", "record path", "round trip"]
 
 
 def test_a_raspberry_pi_is_named_with_its_throttling(tmp_path):
