@@ -35,6 +35,11 @@ LONGEST_FIRST = (
 """Each worker takes a whole file at a time. A long one that started last would leave the others idle."""
 
 
+def pytest_xdist_auto_num_workers():
+    """More than there are cores, since many tests wait on a broker or on a model that another is fitting."""
+    return min(os.cpu_count() + 2, 16)
+
+
 def pytest_collection_modifyitems(items):
     def rank(item):
         name = item.nodeid.removeprefix("tests/")
