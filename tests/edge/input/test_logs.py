@@ -71,6 +71,27 @@ def test_bad_lines_are_counted_and_named_and_lose_nothing_else(rows_of, predict_
     assert "left out: 4 (bad.jsonl line 1," in caplog.text
 
 
+def test_what_is_left_out_of_a_test_file_is_told_and_once_for_all_kinds(command, tmp_path, caplog):
+    lines = log_lines(traffic(0, 400))
+    unreadable = lines[-1].replace(b'"{', b'"{{')
+    (tmp_path / "history.jsonl").write_bytes(b"".join(lines[: len(lines) // 2]))
+    (tmp_path / "later.jsonl").write_bytes(b"".join([*lines[len(lines) // 2 :], b"lost\n", unreadable]))
+    fitted = command("fit", "history.jsonl", "--test", "later.jsonl")
+    command("evaluate", "cps-run/graph.onnx", "later.jsonl")
+    for said in (fitted, caplog.text):
+        assert said.count("left out: 1 (later.jsonl line") == said.count("1 messages cannot be read") == 1
+    assert fitted.count("The kind ") > fitted.count("The test rows come from files of their own.") == 1
+
+
+def test_a_kind_or_an_occasional_field_that_a_test_file_lacks_stays_in_the_model(command, tmp_path):
+    write_log(tmp_path / "history.jsonl", traffic(0, 300))
+    write_log(tmp_path / "room.jsonl", (each for each in traffic(300, 400) if each[1] == "sensors/room"))
+    assert "Not covered" not in command("fit", "history.jsonl", "--test", "room.jsonl")
+    kinds = Model.load(tmp_path / "cps-run/graph.onnx").manifest.kinds
+    scored_on = {name: kind.provenance.scored_on for kind in kinds for name in kind.baselines}
+    assert (scored_on["sensors/room"], scored_on["tank"]) == ("test", "validation")
+
+
 def test_a_log_of_a_later_version_is_refused(command, tmp_path):
     (tmp_path / "a.jsonl").write_bytes(b'{"cps_log": 2}\n' + TEXT)
     assert "upgrade" in command("inspect", "a.jsonl", status=1)

@@ -1,6 +1,6 @@
 """Evaluations and runs, as the commands print them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cps_edge.errors import excerpt, printable
@@ -41,12 +41,7 @@ def print_plan(plan: Plan | None) -> None:
 
 def print_run(site: SiteRun) -> None:
     print_plan(site.model.manifest.plan)
-    for run in site.runs:
-        if len(site.runs) > 1 or site.kept:
-            print(
-                f"\nThe kind {excerpt(run.dataset.name)}: {listing(each.name for each in run.dataset.fields)}"
-            )
-        _print_notes(run.summary)
+    _print_kinds(site)
     tested = all(run.summary.scored_on == "test" for run in site.runs)
     print(f"\n{'Held-out' if tested else 'Validation'} figures\n")
     print_evaluation(site.evaluation)
@@ -59,16 +54,28 @@ def print_run(site: SiteRun) -> None:
         print(warning)
 
 
-def _print_notes(summary: Summary) -> None:
+def _print_kinds(site: SiteRun) -> None:
+    """What is true of them all is said once, first."""
+    notes = [list(_notes(run.summary)) for run in site.runs]
+    common = [each for each in notes[0] if len(notes) > 1 and all(each in own for own in notes)]
+    for sentence in common:
+        print(sentence)
+    for run, own in zip(site.runs, notes, strict=True):
+        if len(site.runs) > 1 or site.kept:
+            fields = listing(each.name for each in run.dataset.fields)
+            print(f"\nThe kind {excerpt(run.dataset.name)}: {fields}")
+        print(*(each for each in own if each not in common), sep="\n")
+        _print_suspects(run.summary.suspects)
+
+
+def _notes(summary: Summary) -> Iterator[str]:
     normal, rows = next(iter(summary.training_rows.items()))
     total = sum(summary.training_rows.values())
     if len(summary.training_rows) > 1:
-        print(f"The normal class is {normal!r}: {rows / total:.1%} of {total:,} training rows.")
+        yield f"The normal class is {normal!r}: {rows / total:.1%} of {total:,} training rows."
     else:
-        print(f"All {total:,} training rows are taken as normal.")
-    for sentence in (summary.split, *summary.findings, *summary.notes):
-        print(sentence)
-    _print_suspects(summary.suspects)
+        yield f"All {total:,} training rows are taken as normal."
+    yield from (summary.split, *summary.findings, *summary.notes)
 
 
 def _print_whole_site(manifest: Manifest) -> None:

@@ -12,7 +12,8 @@ _TINY = 10
 
 
 def audit(train: Rows, test: Rows | None) -> list[str]:
-    return [*_repeats(train), *_classes(train, test)]
+    """Repeated rows can flatter a classifier. In a stream with no labels they are only a steady plant."""
+    return [*(_repeats(train) if len(train.classes) > 1 else ()), *_classes(train, test)]
 
 
 def _repeats(train: Rows) -> Iterator[str]:

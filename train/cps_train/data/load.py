@@ -1,5 +1,6 @@
 """From files to the rows that a recipe trains on, or that a model is scored on or taught."""
 
+import logging
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -33,6 +34,8 @@ from cps_train.data.matching import arrange_matching
 from cps_train.data.names import find_column, listing
 from cps_train.data.rows import UNLABELLED, Dataset, Rows
 from cps_train.data.survey import Survey, survey
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,8 @@ def sort_by_kind(
         given = narrowed(config, columns_of(files), columns_of(*groups))
         history = arrange_matching(files, likeliest.fields, stored_config(likeliest), given, absent_label)
         check_intervals(history.config, history.times)
+        for finding in history.findings:
+            log.info("%s", finding)
         members: dict[int | None, list[str]] = {}
         spelling = {find_column(name, history.table.columns): name for name in chain(*router.fields)}
         for source, columns in fields_by_source(history).items():

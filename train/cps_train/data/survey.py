@@ -66,22 +66,22 @@ def survey(
         fields, rows = trained, encode_rows(history, trained, labels, classes)
     train = _reclassed(rows.take(kept), ())
     tested = _reclassed(rows.take(held), train.classes) if len(held) else None
+    described = describe_fields(fields, train.values, train.labels == NORMAL)
+    described = with_held(described, config.plan, rows.source_names)
     if test:
         history = arrange_matching(test, fields, Config(long=config.long), config)
-        if len(sources := history.sources()[1]) > 1 and others:
-            history = of_sources(history, set(sources) - set(others))
+        findings += tuple(each for each in history.findings if each not in findings)
+        history = of_sources(history, set(history.sources()[1]) - set(others))
         objection = objection or label_objection(history, list(history.table.columns))
-        lenient = with_held(fields, config.plan, rows.source_names)
-        tested = encode_rows(history, lenient, *read_labels(history, train.classes))
+        if len(history.table):  # Otherwise they hold only other kinds, and this one is validated.
+            tested = encode_rows(history, described, *read_labels(history, train.classes))
     check_intervals(config, rows.times, tested.times if tested else None)
 
     if unlabelled := int((labels == UNLABELLED).sum()):
         findings += (f"Rows with no label are left out of training and of the figures: {unlabelled:,}.",)
     findings += tuple(each.describe() for each in columns if each.reason and not each.asked)
     dataset = Dataset(
-        fields=with_held(
-            describe_fields(fields, train.values, train.labels == NORMAL), config.plan, rows.source_names
-        ),
+        fields=described,
         train=train,
         test=tested,
         split=_split_in_words(tested, bool(test), holdout),

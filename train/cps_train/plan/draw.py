@@ -67,7 +67,7 @@ def draw_plan(logs: Sequence[Path], given: InputSettings, earlier: Plan | None =
         and not any(known.get(topic, name) != name and not own.named for topic, own in topics.items())
     }
     routes = [route for name, topics in new.items() for route in routes_of(name, topics, settings)]
-    findings = (*filter(None, [reader.problem]), *found.findings, *_findings(new, routes))
+    findings = (*found.findings, *_findings(new, routes))
     plan = Plan(settings, filters, _merged([*(earlier.routes if earlier else ()), *routes]))
     return Drawn(
         replace(

@@ -21,7 +21,8 @@ def log_records(path: Path, plan: Plan, findings: list[str]) -> Iterator[list[Re
     """In batches. What is no step of its source, such as a command between two polls, is left out."""
     fields = frozenset(name for route in plan.routes for name in route.fields)
     assembler, errors = Assembler(InputSettings(), plan, Wanted([fields])), Counter[str]()
-    messages, example = heard(LogReader().messages(path), plan.filters), ""
+    reader, example = LogReader(), ""
+    messages = heard(reader.messages(path), plan.filters)
     noticed: dict[str, Notice] = {}
     while True:
         batch = list(islice(messages, _BATCH))
@@ -36,6 +37,8 @@ def log_records(path: Path, plan: Plan, findings: list[str]) -> Iterator[list[Re
         yield [each for each in records if each.values and not each.partial]
         if not batch:
             break
+    if reader.problem:
+        findings.append(reader.problem)
     for label, notice in noticed.items():
         remedy = " To have it judged, fit again on this log." * label.startswith("new-")
         findings.append(printable(f"{notice.source}: {notice.detail}{remedy}"))
