@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from cps_edge.input.clock import parse_time
 from cps_edge.model.links import LINK_CHECKS
 from cps_edge.model.manifest import Baseline, Field
+from cps_edge.model.session import Model
 from cps_edge.neighbours.witnesses import Party, Slot
 from cps_train.cli.main import main
 from cps_train.neighbours.candidates import find_candidates
@@ -176,6 +177,20 @@ def test_alerts_do_not_depend_on_how_the_stream_is_cut(works_model):
         return shift.alerts, shift.rig.verdicts
 
     assert published(1) == published(40) == published(2000)
+
+
+def test_an_update_without_the_witnesses_keeps_the_links_and_says_they_were_not_tried(
+    works, works_model, tmp_path, capsys
+):
+    alone = (each for each in Waterworks(3, HISTORY).run(DAY) if each[1] == "sensors/gauge")
+    log, run = write_log(tmp_path / "gauge.jsonl", alone), tmp_path / "run"
+    assert main(["update", str(works / "run"), str(log), "-o", str(run)]) == 0
+    assert "The links of 'sensors/gauge' are kept, but could not be tried" in capsys.readouterr().out
+    before, after = (
+        next(e.baselines["sensors/gauge"] for e in model.manifest.kinds if "sensors/gauge" in e.baselines)
+        for model in (works_model, Model.load(run / "graph.onnx"))
+    )
+    assert [each.weights for each in after.links] == [each.weights for each in before.links] != []
 
 
 def test_evaluate_judges_the_site_as_a_whole(works, tmp_path, capsys):

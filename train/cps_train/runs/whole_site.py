@@ -1,6 +1,6 @@
 """What only the site as a whole can teach: who vouches for whom, and what its commands do."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +12,7 @@ from cps_edge.model.manifest import Coverage, Kind, Manifest
 from cps_edge.model.session import Model
 from cps_export.freeze import Frozen
 from cps_train.data.config import Config
+from cps_train.data.names import listing
 from cps_train.data.rows import Dataset, Rows
 from cps_train.evaluation.assess import evaluate
 from cps_train.evaluation.coverage import try_tampering, with_coverage
@@ -87,13 +88,23 @@ def _with_coverage(runs: Sequence[Run]) -> list[Run]:
     found: list[dict[str, tuple[Coverage, ...]]] = [{} for _ in runs]
     for tried in try_tampering([run.judged for run in runs]):
         found[tried.part][tried.source] = tried.coverage
-    covered = []
+    present, covered = {name for run in runs for name in run.frozen.kinds[0].baselines}, []
     for run, own in zip(runs, found, strict=True):
         frozen = run.frozen.described_as(with_coverage(run.frozen.kinds[0], own))
         model = Model(frozen.content)
-        summary = structs.replace(run.summary, size=model.size)
+        notes = (*run.summary.notes, *_tried_alone(frozen.kinds[0], present))
+        summary = structs.replace(run.summary, size=model.size, notes=notes)
         covered.append(replace(run, frozen=frozen, model=model, summary=summary))
     return covered
+
+
+def _tried_alone(kind: Kind, present: Collection[str]) -> Iterator[str]:
+    lacking = (name for name, own in kind.baselines.items() for e in own.witnesses if e.source not in present)
+    if names := listing(dict.fromkeys(lacking)):
+        yield (
+            f"The links of {names} are kept, but could not be tried, since the rows lack their witnesses. "
+            "So simulated tampering is missed that the gateway may catch. Give the whole log to try them."
+        )
 
 
 def _links(
