@@ -234,9 +234,8 @@ class Pipeline:
                 kinds.setdefault(result.detector, []).append(result)
         for detector, own in kinds.items():
             self._judge_kind(detector, own)
-        for (
-            result
-        ) in results:  # In the order of their arrival, since blame goes by the other sources' latest.
+        # In the order of their arrival, since blame goes by the other sources' latest records.
+        for result in results:
             if result.judgement and result.detector:
                 try:
                     self._conclude(result, result.detector, result.judgement)

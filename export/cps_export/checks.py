@@ -11,7 +11,7 @@ import numpy as np
 
 from cps_edge.arrays import Floats, Indices
 from cps_edge.input.clock import DAY
-from cps_edge.model.manifest import MOST_SCALE, UNKNOWN_SCALE
+from cps_edge.model.baselines import MOST_SCALE, UNKNOWN_SCALE
 from cps_export.graph import Graph
 from cps_export.stage import Stage
 

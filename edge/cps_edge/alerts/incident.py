@@ -68,8 +68,7 @@ class Incident:
         blame: dict[str, float] = defaultdict(float)
         for (source, _), seconds in votes.items():
             blame[source] += seconds * (_HABIT if source == self.cause else 1)
-        # If the first episode has one of the SIGNATURES, its source is the cause whatever the later votes
-        # say.
+        # A source that began the event with one of the SIGNATURES is its cause, whatever follows.
         first = self.episodes[0]
         cause = (
             first.source

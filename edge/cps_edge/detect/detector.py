@@ -132,8 +132,7 @@ class Detector:
         return features, jumped, jumps
 
     def _pass_over_surges(self, judgements: Sequence[Judgement], errors: Floats) -> None:
-        """Skip the predictions of a field that is in a rare mode, as long as its value is within its
-        range."""
+        """Skip the predictions of a field that is in a rare mode, while its value is within its range."""
         for row, each in enumerate(judgements):
             for field in each.surging:
                 low, high = self.baselines.ranges[each.baseline, field, :2]

@@ -92,8 +92,7 @@ class Seasons:
         )
         away = first | ((seconds > follows) & ~flagged & self.following)
         margins = np.where(away, times * strayed * wanders, self._margins[rows] * (1 - shares))
-        # Both limits of a wandering check move with its offset. A steady check moves only the limit on that
-        # side.
+        # Both limits of a wandering check move with its offset. Of a steady one, only that on its side.
         new = offsets - np.minimum(np.maximum(offsets, -strayed), strayed)
         self.band[rows, 0] = np.where(wanders, offsets - margins, np.minimum(new, 0))
         self.band[rows, 1] = np.where(wanders, offsets + margins, np.maximum(new, 0))

@@ -70,9 +70,8 @@ class Sampler:
     def _thin(self, sample: Sample) -> None:
         while len(sample.messages) > (1 if sample.size > self._share else _MOST_MESSAGES):
             sample.chance /= 2
-            sample.messages = [each for each in sample.messages if self._random() < 0.5] or sample.messages[
-                -1:
-            ]
+            half = [each for each in sample.messages if self._random() < 0.5]
+            sample.messages = half or sample.messages[-1:]
             self._size -= sample.size
             sample.size = sum(map(_size, sample.messages))
             self._size += sample.size

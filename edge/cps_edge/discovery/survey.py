@@ -119,10 +119,8 @@ class _Survey:
         messages = self._samples[topic]
         voters, zoneless = _spread(messages, _VOTES), topic in self._zoneless
         if mapping.time and not has_clock(voters, mapping, self._given, zoneless=zoneless):
-            self._notes[
-                f"`{mapping.time}` seems to be local time or no date, so the time of arrival is used; "
-                "to use it, set `time` in a mapping"
-            ].append(topic)
+            seen = f"`{mapping.time}` seems to be local time or no date, so the time of arrival is used"
+            self._notes[f"{seen}; to use it, set `time` in a mapping"].append(topic)
             mapping = replace(mapping, time=())
         readings = list(read(messages, mapping, self._given))
         self._check(topic, readings, mapping)
@@ -133,10 +131,8 @@ class _Survey:
             self._particular.add(topic)
             return replace(mapping, source=(source, "{topic}"))
         for path in naming.doubtful:
-            self._notes[
-                f"`{path}` changes, but not as if devices took turns, so this is one source; "
-                f'if they do, set source = "{{topic}}/{{{path}}}" in a mapping'
-            ].append(topic)
+            seen = f"`{path}` changes, but not as if devices took turns, so this is one source"
+            self._notes[f'{seen}; if they do, set source = "{{topic}}/{{{path}}}" in a mapping'].append(topic)
         return mapping
 
     def _check(self, topic: str, readings: Sequence[Reading], mapping: Mapping) -> None:

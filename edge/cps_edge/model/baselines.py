@@ -11,10 +11,12 @@ from msgspec.structs import astuple, replace
 
 from cps_edge.arrays import Floats
 from cps_edge.model.links import CALENDAR, LINK_CHECKS, VIEWS, Link
-from cps_edge.model.manifest import MOST_SCALE, SPANS, UNKNOWN_SCALE, Baseline, Check, Field, Limits
+from cps_edge.model.manifest import SPANS, Baseline, Check, Field, Limits
 
 DEFAULT = 0
 """The row of the kind's own baseline."""
+MOST_SCALE, UNKNOWN_SCALE = 8.0, 2.0
+"""The most that a check's `scale` may be, and what it is while its column is missing."""
 LARGEST_ERROR = 1e37
 """Errors and limits are kept in float32, as distances from a centre. Differences of these cannot overflow."""
 

@@ -19,8 +19,6 @@ METADATA_KEY = "cps-detect"
 UNKNOWN = "unknown"
 SPANS = (1, 4, 16, 64)
 """A check's error is averaged over about so many records, and each average has its own limits."""
-MOST_SCALE, UNKNOWN_SCALE = 8.0, 2.0
-"""The most that a check's `scale` may be, and what it is while its column is missing."""
 MOST_HEADROOM = 2.0
 
 Role = Literal["reading", "state", "setting", "command", "counter", "angle", "housekeeping"]

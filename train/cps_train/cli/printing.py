@@ -1,6 +1,7 @@
 """Evaluations and runs, as the commands print them."""
 
 from collections.abc import Iterator, Sequence
+from heapq import nsmallest
 from pathlib import Path
 
 from cps_edge.errors import excerpt, printable
@@ -118,9 +119,9 @@ def print_next_step(site: SiteRun, folder: Path) -> None:
 def _print_sources(sources: Sequence[SourceFigures]) -> None:
     """Of a large site, those that most need a look."""
     attacked = any(each.attacks for each in sources)
-    worst = sorted(sources, key=lambda e: (e.own_baseline, -e.false_alerts, -(e.false_alarms or 0)))[
-        :_ROWS_SHOWN
-    ]
+    worst = nsmallest(
+        _ROWS_SHOWN, sources, lambda e: (e.own_baseline, -e.false_alerts, -(e.false_alarms or 0))
+    )
     rows = [
         (
             *(printable(each.name), printable(each.kind), "its own" if each.own_baseline else "its kind's"),

@@ -183,7 +183,6 @@ def whole_rows(fields: Sequence[Field], rows: Rows) -> Mask:
     patterns = row_groups(np.isnan(rows.values[~whole]).astype(np.float64))
     examples = rows.values[~whole][np.unique(patterns, return_index=True)[1]]
     encode = Encoder(fields).encode
-    whole[~whole] = np.array([not encode(each)[1] for each in as_values(fields, examples)], dtype=bool)[
-        patterns
-    ]
+    accepted = np.array([not encode(each)[1] for each in as_values(fields, examples)], dtype=bool)
+    whole[~whole] = accepted[patterns]
     return whole

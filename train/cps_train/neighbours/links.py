@@ -175,10 +175,8 @@ class _Learner:
         )
 
     def _by_peers(self, field: int, candidates: Sequence[Place]) -> Draft | None:
-        peers = [e for e in candidates if e[1] == field and self._site[e[0]].kind == self._own.kind][
-            :_MOST_PEERS
-        ]
-        if len(peers) < _FEWEST_PEERS:
+        alike = [e for e in candidates if e[1] == field and self._site[e[0]].kind == self._own.kind]
+        if len(peers := alike[:_MOST_PEERS]) < _FEWEST_PEERS:
             return None
         view = VIEWS.index("before" if all(self._seen(each)[0].together for each in peers) else "last")
         target, inputs = Input((self._own.name, field), view), [Input(each, view) for each in peers]

@@ -78,9 +78,8 @@ def timeline(axes: Axes, incidents: IncidentFigures) -> None:
         # Slots keep a short span visible, and the picture small however many there are.
         filled = np.zeros(_TIME_SLOTS + 3, dtype=bool)
         for span in spans:
-            filled[
-                1 + int((span.start - incidents.start) / slot) : 2 + int((span.end - incidents.start) / slot)
-            ] = True
+            first, last = (1 + int((each - incidents.start) / slot) for each in (span.start, span.end))
+            filled[first : last + 1] = True
         runs = np.flatnonzero(np.diff(filled)).reshape(-1, 2)
         bars = [(origin + start * days, (end - start) * days) for start, end in runs]
         axes.axhspan(lane - 0.35, lane + 0.35, color="#f1f3f6", linewidth=0)

@@ -75,7 +75,6 @@ def _resolve(record: dict[str, Any], now: float) -> tuple[dict[str, Any], float 
 def _add(record: dict[str, Any], base: str, key: str) -> float | None:
     number = read_number(record.get(key, 0))
     if record.get(base):
-        number = float(
-            f"{read_number(record[base]) + number:.15g}"
-        )  # 0.1 + 0.2 must equal the 0.3 of a history.
+        # 0.1 + 0.2 must equal the 0.3 of a history.
+        number = float(f"{read_number(record[base]) + number:.15g}")
     return None if math.isnan(number) else number

@@ -67,9 +67,8 @@ def as_csv() -> Response:
     numbers = _matching()
 
     def chunks() -> Iterator[str]:
-        yield (
-            "\ufeff" + ",".join(_COLUMNS) + "\r\n"
-        )  # Excel takes a file without the mark for another encoding.
+        # Excel takes a file without the byte order mark for another encoding.
+        yield "\ufeff" + ",".join(_COLUMNS) + "\r\n"
         for start in range(0, len(numbers), MAX_LIMIT):
             text = io.StringIO()
             rows = (_row(*each) for each in _with_notes(numbers[start : start + MAX_LIMIT]))

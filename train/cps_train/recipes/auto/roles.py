@@ -59,9 +59,8 @@ def with_roles(
             fastest = significant(
                 max((_fastest(column[own], rows.times[own]) for own in known), default=0), 3
             )
-            codes = tuple(
-                code for code in codes if not 0 < code < 100 * (field.high or 0)
-            )  # It may get there.
+            # A number that the counter may one day reach is no sign of a failed reading.
+            codes = tuple(code for code in codes if not 0 < code < 100 * (field.high or 0))
         elif role not in ("reading", "angle"):
             codes = ()
         found.append(structs.replace(field, role=role, fault_codes=codes, fastest=fastest))
