@@ -23,6 +23,7 @@ from scipy.io.arff import loadarff
 from seeds import parser_for, print_means
 from sklearn.decomposition import PCA
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -89,7 +90,7 @@ def left_out(folder, scratch, seed):
 def pca(history):
     """Flags by the Q statistic, with nine tenths of the variance kept and a limit for 1% of later history."""
     cut = len(history) * 3 // 4
-    model = make_pipeline(StandardScaler(), PCA(0.9)).fit(history[:cut])
+    model = make_pipeline(make_pipeline(SimpleImputer(), StandardScaler()), PCA(0.9)).fit(history[:cut])
 
     def q(values):
         scaled = model[0].transform(values)

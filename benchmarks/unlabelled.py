@@ -52,7 +52,7 @@ def tennessee_eastman(folder, scratch, seed):
 
 def tampered(rows, history, seed):
     """The rows with one field forged in every so many, and the start and field of each forgery."""
-    random, spreads = np.random.default_rng(seed), history.std(axis=0)
+    random, spreads = np.random.default_rng(seed), np.nanstd(history, axis=0)
     readings = [index for index, column in enumerate(history.T) if len(np.unique(column)) > 30]
     values, forgeries = rows.values.copy(), []
     kinds = cycle(("bias", "ramp", "freeze", "replay", "noise"))
@@ -64,7 +64,7 @@ def tampered(rows, history, seed):
         hours = (rows.times[stretch.end - 1] - rows.times[start - 1]) / 3600
         size = {"bias": [2 * spreads[field]], "ramp": [3 * spreads[field] / hours], "noise": [spreads[field]]}
         forged = getattr(stretch, kind)(field, *size.get(kind, ()))
-        if np.abs(forged - stretch.true)[:, field].mean() >= spreads[field] / 4:
+        if np.nan_to_num(abs(forged - stretch.true)[:, field]).mean() >= spreads[field] / 4:
             values[start : stretch.end] = forged
             forgeries.append((start, field))
     return replace(rows, values=values), forgeries

@@ -71,6 +71,17 @@ def test_an_attack_that_the_history_holds_three_times_is_listed_and_still_caught
     assert alert["fields"][0] == "flow"
 
 
+def test_without_a_clock_a_few_bad_rows_blind_no_field_and_many_odd_ones_keep_to_the_budget(tmp_path):
+    def flagged(history, table, name):
+        model = train(history.drop(columns="timestamp"), tmp_path / name, "--holdout", "0")
+        return Gateway(model).send(table)[0].mean()
+
+    assert flagged(spoiled(well(8000), [400]), spoiled(well(30, 1), [0]), "few") == 1
+    spiky = pd.DataFrame(np.random.default_rng(0).random((6000, 8)) < 0.005).add_prefix("alarm") * 1
+    spiky["timestamp"] = START + np.arange(6000)
+    assert flagged(spiky[:4000], spiky[4000:], "many") < 0.01
+
+
 def test_the_listed_setting_keeps_a_stretch(model, tmp_path):
     keep = re.search(r"keep = \[.*?\]", (model.parent / "run/report.html").read_text())[0]
     (tmp_path / "plant.toml").write_text(f'[[fields]]\nname = "flow"\n{keep}')

@@ -103,6 +103,16 @@ class SourceLearner:
         period = None if times is None else (times.min().item(), times.max().item())
         return SourceNormality(self._numbers, useful, period)
 
+    def flagged(self, learned: SourceNormality) -> int:
+        """How many of the history's rows are past a limit, each taken by itself."""
+        past = np.zeros(len(self.history), dtype=bool)
+        for check in self.residuals.keys() & learned.limits.keys():
+            own = learned.limits[check]
+            for side, reach in ((1, own.above), (-1, own.below)):
+                if reach:
+                    past |= side * (self.residuals[check].errors - own.centre) > reach[0]
+        return int(past.sum())
+
     def _fit(self, check: Expectation) -> Residuals | Limits | None:
         history, subject = self.history, check.subject
         if isinstance(subject, ValueSet):

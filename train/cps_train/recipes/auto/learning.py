@@ -86,7 +86,7 @@ class _Budget:
         checks = [each for each in checks if each.fields[0] not in _overruled(known)]
         learner = SourceLearner(history, checks, ignored)
         if history.pace is None:
-            return learner.learn(Risk(learner.charts * _SAFETY / self._share, 3), ~history.learning)
+            return self._without_a_clock(learner)
         stretches = find_stretches(history, learner.residuals) if name or not self._several else []
         suspect = [each for each in stretches if not follows_a_setting(each, history)]
         left_out = self._to_leave_out(history, suspect, known)
@@ -102,6 +102,16 @@ class _Budget:
         return learner.learn(
             Risk(learner.charts * records, min(2, int(len(history) / records_an_alert))), passing
         )
+
+    def _without_a_clock(self, learner: SourceLearner) -> SourceNormality:
+        """There are no stretches to leave out, so limits ignore as many outlying rows as the budget buys."""
+        records, passing = learner.charts * _SAFETY / self._share, ~learner.history.learning
+        outliers = allowed = int(self._share * len(passing))
+        while True:
+            learned = learner.learn(Risk(records, outliers), passing)
+            if not outliers or learner.flagged(learned) <= allowed:
+                return learned
+            outliers //= 2
 
     def _to_leave_out(
         self, history: History, stretches: Sequence[Stretch], known: Mapping[int, Knowledge]

@@ -61,7 +61,7 @@ class Risk(NamedTuple):
     records: float
     """A limit may be passed once in this many records."""
     outliers: int
-    """So many blocks of the history may hold a spike that would be flagged again."""
+    """So many blocks of the history may hold a spike that would be flagged again. With no clock, rows."""
     margin: float = 1.0
     """A factor on return levels, where the history cannot be taken for a sample of what is to come."""
 
@@ -131,7 +131,8 @@ def learn_limits(
         restarted = _restarted(averages[learning], span)
         for side in chart.sides:
             peaks = block_peaks(np.maximum(side * averages[learning], side * restarted))
-            peaks = peaks.clip(max=OUTLYING * max(peaks[risk.outliers], slack))
+            ranked = peaks if pace else -np.sort(-side * averages[learning])
+            peaks = peaks.clip(max=OUTLYING * max(ranked[min(risk.outliers, len(ranked) // 4)], slack))
             level = return_level(peaks**power, risk.records * BLOCKS / learning.sum(), chart.bounded)
             level = risk.margin * level ** (1 / power)
             level = max(level, _CLEARANCE * (side * averages[passing]).max(initial=0))
