@@ -33,9 +33,9 @@ STRETCHES, STRETCH, ALONE_RATE = 20, 25, 100
 SECONDS_BY_RATE = {10: 10, 100: 4, 1_000: 3}
 
 
-def flood_of_devices(rig: Rig, program: str, model: str, qos: int) -> Figures:
-    records, count = rig.records(SITE), DEVICES * FLOOD_STEPS
-    with rig.broker(), rig.subject(program, model, qos) as subject:
+def flood_of_devices(rig: Rig, program: str, data: str, qos: int) -> Figures:
+    records, count = rig.records(data), DEVICES * FLOOD_STEPS
+    with rig.broker(), rig.subject(program, data, qos) as subject:
         rig.flood(subject, list(devices.messages(records, DEVICES, range(WARM_UP_STEPS))), qos)
         messages = list(devices.messages(records, DEVICES, range(WARM_UP_STEPS, WARM_UP_STEPS + FLOOD_STEPS)))
         start = machine.cpu_seconds(subject.pid)
@@ -121,7 +121,7 @@ def main() -> None:
         programs += [USUAL, *[NODE_RED] * (HERE / "node-red/node_modules").exists()]
     measure = {
         SITE: lambda program: flood_of_devices(rig, program, SITE, qos),
-        LINKED: lambda program: flood_of_devices(rig, program, f"{SITE}-{LINKED}", qos),
+        LINKED: lambda program: flood_of_devices(rig, program, LINKED, qos),
         GAS: lambda program: gas_pipeline(rig, program, qos),
         "latency": lambda program: round_trips(rig, program, data, qos),
     }[args.benchmark]

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pandas as pd
+from scipy.signal import lfilter
 
-from cps_edge.model.links import LINK_CHECKS
 from cps_edge.model.manifest import METADATA_KEY
 
 PROTOTYPES = 20
@@ -24,9 +24,10 @@ def name(device: int) -> str:
     return f"{_TOPIC}{device}"
 
 
-def simulate(steps: int) -> pd.DataFrame:
-    """One row for each step and prototype, in order of time."""
+def simulate(steps: int, *, linked: bool = False) -> pd.DataFrame:
+    """One row for each step and prototype, in order of time. If `linked`, fours share a wandering load."""
     generator, step = np.random.default_rng(0), np.arange(steps)
+    shared = lfilter([0.02], [1, -0.95], np.random.default_rng(1).normal(size=(PROTOTYPES // 4, steps)))
 
     def noisy(values: np.ndarray, deviation: float) -> np.ndarray:
         return (values + generator.normal(0, deviation, steps)).round(2)
@@ -34,7 +35,7 @@ def simulate(steps: int) -> pd.DataFrame:
     def pump(number: int) -> pd.DataFrame:
         size, period = generator.uniform(0.7, 1.4), generator.uniform(20, 50)
         setpoint = np.where(step // generator.integers(60, 120) % 2, 60, 70)
-        load = setpoint / 70 + 0.15 * np.sin(step / period)
+        load = 1 + shared[number // 4] if linked else setpoint / 70 + 0.15 * np.sin(step / period)
         fields = {
             "setpoint": setpoint,
             "valve": (np.sin(step / period) > -0.5).astype(int),
@@ -56,10 +57,10 @@ def messages(records: list[bytes], devices: int, steps: range) -> Iterator[tuple
     return ((name(each), records[step * PROTOTYPES + each]) for step in steps for each in range(devices))
 
 
-def write_model(fitted: Path, devices: int, output: Path, *, linked: bool = False) -> None:
+def write_model(fitted: Path, devices: int, output: Path) -> None:
     """Give each device its prototype's baseline, with slightly different numbers so that none are shared.
 
-    `fit` finds that the prototypes vouch for each other. If `linked`, so does each set of their copies.
+    Where prototypes vouch for each other, so does each set of their copies.
     """
     model, generator = onnx.load(fitted), random.Random(0)
 
@@ -71,10 +72,6 @@ def write_model(fitted: Path, devices: int, output: Path, *, linked: bool = Fals
     (entry,) = (each for each in model.metadata_props if each.key == METADATA_KEY)
     manifest = json.loads(entry.value)
     (kind,) = manifest["kinds"]
-    if not linked:
-        kind["checks"] = [each for each in kind["checks"] if each["kind"] not in LINK_CHECKS]
-        for baseline in (kind["default"], *kind["baselines"].values()):
-            baseline.update(limits=baseline["limits"][: len(kind["checks"])], witnesses=[], links=[])
     prototypes = [json.dumps(kind["baselines"][name(each)]) for each in range(PROTOTYPES)]
     for device in range(devices):
         baseline = json.loads(prototypes[device % PROTOTYPES], parse_float=vary)

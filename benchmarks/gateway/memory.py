@@ -22,10 +22,10 @@ DATA = "devices"
 
 
 def serve(rig: Rig, count: int, relation: str, steps: int) -> None:
-    known, model = relation != "unknown", f"{DATA}-{count}-{relation}"
-    fitted, output = rig.folder / f"{DATA}-prototypes.onnx", rig.folder / f"{model}.onnx"
-    devices.write_model(fitted, count * known, output, linked=relation == "linked")
-    records, answers = rig.records(DATA), 0
+    known, model = relation != "unknown", f"{count}-{relation}"
+    data, output = "linked" if relation == "linked" else DATA, rig.folder / f"{model}.onnx"
+    devices.write_model(rig.folder / f"{data}-prototypes.onnx", count * known, output)
+    records, answers = rig.records(data), 0
     with rig.broker(), rig.subject(GATEWAY, model) as subject, rig.client() as client:
         client.subscribe(["cps/+/status", "cps/+/alerts"])
         for step in range(steps):

@@ -1,6 +1,6 @@
 """Write the benchmarks' messages and models: NAME.jsonl and NAME.onnx for each data set, and stock models.
 
-python benchmarks/gateway/prepare.py $CPS_DATA FOLDER [gas-2014] [devices] [site]
+python benchmarks/gateway/prepare.py $CPS_DATA FOLDER [gas-2014] [devices] [linked] [site]
 """
 
 import json
@@ -56,14 +56,13 @@ def write_gas(data: Path, output: Path) -> None:
     write_model(output / "gas-2014.onnx", gas, "--preset", "gas-2014")
 
 
-def write_devices(output: Path) -> None:
-    table, fitted = devices.simulate(3_000), output / "devices-prototypes.onnx"
+def write_devices(name: str, output: Path) -> None:
+    table, fitted = devices.simulate(3_000, linked=name == "linked"), output / f"{name}-prototypes.onnx"
     history, live = table[: len(table) // 2], table[len(table) // 2 :]
-    history.to_csv(output / "devices.csv", index=False)
-    write_model(fitted, output / "devices.csv", "--source", "source")
-    devices.write_model(fitted, 200, output / "devices.onnx")
-    devices.write_model(fitted, 200, output / "devices-linked.onnx", linked=True)
-    write_messages(live.to_dict("records"), output / "devices.jsonl", without=("source",))
+    history.to_csv(output / f"{name}.csv", index=False)
+    write_model(fitted, output / f"{name}.csv", "--source", "source")
+    devices.write_model(fitted, 200, output / f"{name}.onnx")
+    write_messages(live.to_dict("records"), output / f"{name}.jsonl", without=("source",))
 
 
 def write_site(output: Path) -> None:
@@ -76,7 +75,8 @@ def write_site(output: Path) -> None:
 
 def main(data: str, folder: str, *names: str) -> None:
     Path(folder).mkdir(parents=True, exist_ok=True)
-    writers = {"gas-2014": partial(write_gas, Path(data)), "devices": write_devices, "site": write_site}
+    writers = {"gas-2014": partial(write_gas, Path(data)), "site": write_site}
+    writers |= {name: partial(write_devices, name) for name in ("devices", "linked")}
     for name in names or writers:
         writers[name](Path(folder))
 

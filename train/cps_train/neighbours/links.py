@@ -16,6 +16,7 @@ from cps_edge.model.manifest import SPANS, Limits
 from cps_edge.neighbours.witnesses import FEWEST_PEERS
 from cps_train.neighbours.candidates import Place
 from cps_train.neighbours.regression import FEWEST_ROWS, Fit, choose_columns, fit_linear, fit_median
+from cps_train.neighbours.rhythm import error_by_chance, squared_error
 from cps_train.neighbours.series import Series, as_witness, calendar, views
 from cps_train.recipes.auto.limits import BLOCKS, OUTLYING, Chart, Residuals, Risk, block_peaks, learn_limits
 
@@ -103,14 +104,17 @@ class _Learner:
         if not candidates or len(np.unique(self._own.known(field)[1])) < _FEWEST_VALUES:
             return
         late = any(self._seen(each)[0].together for each in candidates)
-        if level := self._best(field, candidates, _LEVELS[: 1 + late]):
+        by_chance = error_by_chance(*self._own.known(field))
+        if level := self._best(field, candidates, _LEVELS[: 1 + late], by_chance):
             yield level
             first = next(each.place[0] for each in level.inputs if each.place)
-            peers = self._by_peers(field, candidates)
+            peers, rest = self._by_peers(field, candidates), [e for e in candidates if e[0] != first]
             if peers and peers.error <= 2 * level.error:
                 yield peers
-            elif second := self._best(field, [e for e in candidates if e[0] != first], _LEVELS[: 1 + late]):
+            elif second := self._best(field, rest, _LEVELS[: 1 + late], by_chance):
                 yield second
+        elif by_chance < math.inf:  # Steps that agree would be no better proof.
+            return
         if step := self._best(field, candidates, _STEPS[: 1 + late]):
             yield step
 
@@ -149,9 +153,12 @@ class _Learner:
             links.append((draft.target.place[1], draft.check, link, limits))
         return Learned(tuple(self._seen(place)[0] for place in numbers), links)
 
-    def _best(self, field: int, candidates: Sequence[Place], forms: Sequence[Form]) -> Draft | None:
+    def _best(
+        self, field: int, candidates: Sequence[Place], forms: Sequence[Form], most_error: float = math.inf
+    ) -> Draft | None:
         drafts = filter(None, (self._draft(field, candidates, form) for form in forms))
-        return min(drafts, key=lambda each: each.error, default=None)
+        proven = (each for each in drafts if squared_error(each.errors) < most_error)
+        return min(proven, key=lambda each: each.error, default=None)
 
     def _draft(self, field: int, candidates: Sequence[Place], form: Form) -> Draft | None:
         own = self._own.name, field
