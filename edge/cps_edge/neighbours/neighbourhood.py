@@ -59,8 +59,9 @@ class Neighbourhood:
             for link in party.outline.links:
                 linked[link.check - first] = link_error(link, inputs, party.beyond)
         party.time = time
-        if muted := [e.field for e in mutes if e.covers(party.name, UNKNOWN) and e.in_force(record.arrived)]:
-            party.withdraw(muted)
+        for mute in mutes:
+            if mute.covers(party.name, UNKNOWN) and mute.in_force(record.arrived):
+                party.withdraw(mute.field)
 
     def related(self, source: str, field: str) -> set[tuple[str, str]]:
         """The fields that share a check with this one, on its own source or on others."""

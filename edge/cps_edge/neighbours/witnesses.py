@@ -5,8 +5,9 @@ that switches off the links which use it.
 """
 
 from collections.abc import Mapping, Sequence
-from math import cos, inf, nan, sin, tau
-from operator import mul
+from itertools import filterfalse
+from math import cos, inf, isnan, nan, sin, tau
+from operator import add, mul
 from statistics import median
 
 from cps_edge.detect.features import is_weekend
@@ -75,10 +76,10 @@ class Party:
         """The fields that no link has been able to check for more than so many records."""
         return [self.kind.fields[field].name for field, count in self.unchecked.items() if count > records]
 
-    def withdraw(self, fields: Sequence[str | None]) -> None:
-        """Stop using these muted fields as witnesses. None stands for all of them."""
+    def withdraw(self, field: str | None) -> None:
+        """Stop using a muted field as a witness. None stands for all of them."""
         for index, slot in self.fields.items():
-            if None in fields or self.kind.fields[index].name in fields:
+            if field in (None, self.kind.fields[index].name):
                 slot.time = slot.earlier_time = -inf
 
     def inputs(self, time: float, local: float) -> list[float]:
@@ -127,11 +128,11 @@ class Party:
 
 def link_error(link: Link, inputs: Sequence[float], beyond: Mapping[int, float]) -> tuple[float, float]:
     """The error, and what it was divided by."""
-    terms = map(mul, link.weights, [inputs[each] for each in link.inputs])
+    terms = map(mul, link.weights, map(inputs.__getitem__, link.inputs))
     if len(link.offsets) == 1:
         implied = sum(terms, link.offsets[0])
     else:
-        known = [term + offset for term, offset in zip(terms, link.offsets, strict=True) if term == term]
+        known = list(filterfalse(isnan, map(add, terms, link.offsets)))
         implied = median(known) if len(known) >= FEWEST_PEERS else nan
     scale = 1 + link.growth * abs(implied)
     if beyond:
