@@ -53,10 +53,14 @@ class Trees(Stage):
             return len(self._weights) - 1
         if node["decision_type"] != "<=" or node["missing_type"] == "Zero":
             raise UserError("LightGBM's categorical_feature and zero_as_missing cannot be exported")
-        for side, child in (("true", node["left_child"]), ("false", node["right_child"])):
-            node[side] = self._add(child, target)
-        for side, child in (("true", node["left_child"]), ("false", node["right_child"])):
-            lists[f"nodes_{side}nodeids"].append(node[side])
+        children = {"true": node["left_child"], "false": node["right_child"]}
+        indices = {side: self._add(child, target) for side, child in children.items()}
+        if indices["true"] == indices["false"]:
+            # One is a leaf and one a split, but onnxruntime 1.21 would take both for that leaf.
+            leaf = "true" if "leaf_value" in children["true"] else "false"
+            indices[leaf] = self._add(children[leaf], target)
+        for side, child in children.items():
+            lists[f"nodes_{side}nodeids"].append(indices[side])
             lists[f"nodes_{side}leafs"].append(int("leaf_value" in child))
         threshold = node["threshold"]
         # Where training saw no missing value, LightGBM sends one the way of zero.

@@ -74,3 +74,11 @@ def test_a_fields_normal_range_leaves_out_attacks_and_failed_readings():
     values = np.r_[np.linspace(2, 4, 1001).round(2), 1e30, 9, np.nan][:, None]
     (field,) = describe_fields([Field("level")], values, values[:, 0] != 9)
     assert (field.low, field.typical, field.high, field.step, field.required) == (2, 3, 4, 0.01, False)
+
+
+def test_no_branch_has_one_number_on_both_sides():
+    """onnxruntime 1.21, which Debian 13 has, would take it for a leaf."""
+    classifier, kind, rows = fitted(5, 2, num_leaves=3)
+    lists = Trees(classifier.booster_)._lists
+    assert not np.equal(lists["nodes_truenodeids"], lists["nodes_falsenodeids"]).any()
+    freeze(classifier, kind, rows).verify()
