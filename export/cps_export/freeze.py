@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import onnx
 from msgspec.structs import replace
 
 from cps_edge.arrays import Floats
@@ -18,6 +17,7 @@ from cps_edge.files import replacing
 from cps_edge.input.plan import Plan
 from cps_edge.model.commands import CommandTopic
 from cps_edge.model.manifest import FORMAT, METADATA_KEY, Kind, Manifest, SelfTest
+from cps_edge.model.metadata import split_metadata, with_metadata
 from cps_edge.model.parsing import parse_manifest
 from cps_edge.model.session import DEVIATIONS, PROBABILITIES, Model, disagreeing_rows
 from cps_export.graph import Graph
@@ -61,7 +61,7 @@ class Frozen:
 
     @cached_property
     def kinds(self) -> tuple[Kind, ...]:
-        return parse_manifest(onnx.load_from_string(self.content).metadata_props[0].value).kinds
+        return parse_manifest(split_metadata(self.content)[1][METADATA_KEY]).kinds
 
     def described_as(self, *kinds: Kind) -> "Frozen":
         return Frozen(with_manifest(self.content, kinds), self.probes)
@@ -133,9 +133,7 @@ def with_manifest(
 
 
 def _with_metadata(content: bytes, manifest: Manifest) -> bytes:
-    model = onnx.load_from_string(content)
-    onnx.helper.set_model_props(model, {METADATA_KEY: msgspec.json.encode(manifest).decode()})
-    return bytes(model.SerializeToString())
+    return with_metadata(split_metadata(content)[0], METADATA_KEY, msgspec.json.encode(manifest))
 
 
 def _tiled(parameters: Sequence[float], rows: Floats) -> Floats | None:
