@@ -26,10 +26,11 @@ leave up to so many times its squared error, since they bring noise of their own
 def error_by_chance(times: Floats, values: Floats) -> float:
     """The mean squared error that a link must stay under. It is infinite for a field with no such rhythm."""
     values = _smoothed(values)
-    own = _left_by_the_past(times, values, _LAGS * (times[-1] - times[0]))
     cycles = np.count_nonzero(np.diff(np.sign(values[abs(values) > values.std() / 2]))) / 2
     # Whatever keeps to the time of day has exactly the same period, and never drifts apart.
-    if cycles < _FEWEST_CYCLES or own > _CLOCKWORK * values.var() or _is_daily(times, values):
+    if cycles < _FEWEST_CYCLES or _is_daily(times, values):
+        return math.inf
+    if (own := _left_by_the_past(times, values)) > _CLOCKWORK * values.var():
         return math.inf
     return own * min(cycles / _CYCLES_TO_TIE, _MOST_ALLOWED)
 
@@ -43,8 +44,9 @@ def _smoothed(values: Floats) -> Floats:
     return moving_average(values - values.mean(), _SPAN)
 
 
-def _left_by_the_past(times: Floats, values: Floats, lags: Floats) -> float:
+def _left_by_the_past(times: Floats, values: Floats) -> float:
     """The mean squared error in the later rows, of a fit to the earlier ones."""
+    lags = _LAGS * (times[-1] - times[0])
     rows = np.flatnonzero(times >= times[0] + lags[-1])
     rows = rows[:: 1 + len(rows) // _MOST_ROWS]
     past = np.interp(times[rows, None] - lags, times, values)
