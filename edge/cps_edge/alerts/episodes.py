@@ -14,7 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from cps_edge.alerts.episode import CRITICAL, HIGH, LOW, MEDIUM, UNKNOWN_CLASS, Episode, severity_of
-from cps_edge.alerts.flag import Flag
+from cps_edge.alerts.flag import Clue, Flag
 from cps_edge.alerts.trend import Account, Band
 from cps_edge.input.clock import DAY
 from cps_edge.model.manifest import SPANS, UNKNOWN, Baseline, Kind
@@ -131,14 +131,8 @@ class Episodes:
         )
         if not (quiet and _may_go_unseen(episode)) or records > _JUMP_RECORDS or seconds > DAY:
             return quiet
-        # Anything else that happens to the field meanwhile is a new event.
-        clues = [(self._kind.watched[at].name, clue) for at, clue in flag.clues.items()] if flag else []
-        return any(
-            not (clue.stepped and clue.side * episode.jumps[name] < 0)
-            if name in episode.jumps
-            else not episode.jumps and name in episode.fields and clue.pattern not in ("replay", "frozen")
-            for name, clue in clues
-        )
+        clues = flag.clues.items() if flag else ()
+        return any(_is_another_event(episode, self._kind.watched[at].name, clue) for at, clue in clues)
 
     def _explain(self, flag: Flag) -> list[Change]:
         changes = []
@@ -284,6 +278,13 @@ class Episodes:
         self._running.append(running)
         crowded = [self._close(self._running[0])] if len(self._running) > MAX_OPEN_A_SOURCE else []
         return [Change(episode, news=True), *crowded]
+
+
+def _is_another_event(episode: Episode, field: str, clue: Clue) -> bool:
+    """While an episode goes unseen, a flag on its field is a new event, unless it jumps back or repeats."""
+    if field in episode.jumps:
+        return not (clue.stepped and clue.side * episode.jumps[field] < 0)
+    return not episode.jumps and field in episode.fields and clue.pattern not in ("replay", "frozen")
 
 
 def _may_go_unseen(episode: Episode) -> bool:
